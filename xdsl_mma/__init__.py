@@ -1,0 +1,44 @@
+"""A tensor-core compiler for xDSL: `linalg` and `vector` in, PTX and SPIR-V out."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xdsl_mma._diagnostics import CompileError, Remark
+    from xdsl_mma._reader import context, parse
+    from xdsl_mma.compiler import compile
+    from xdsl_mma.interpreter import interpret
+    from xdsl_mma.runtime import Kernel, Program, RunError, load
+
+__all__ = [
+    "CompileError",
+    "Kernel",
+    "Program",
+    "Remark",
+    "RunError",
+    "compile",
+    "context",
+    "interpret",
+    "load",
+    "parse",
+]
+
+# Every `xdsl-opt` run imports this package, so nothing is loaded before it is asked for.
+_HOMES = {
+    "_diagnostics": ("CompileError", "Remark"),
+    "_reader": ("context", "parse"),
+    "compiler": ("compile",),
+    "interpreter": ("interpret",),
+    "runtime": ("Kernel", "Program", "RunError", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(_import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Prints `ptx` and `spirv` modules, and decides nothing. Private."""

@@ -1,0 +1,1 @@
+"""Syntax, verification and traits of the dialects that we add or extend."""

@@ -1,0 +1,1 @@
+"""Layouts, instructions and GPUs, as data. Private."""

@@ -1,0 +1,55 @@
+"""What a user can ask of the compiler. Whatever is left at None, it chooses."""
+
+from dataclasses import dataclass
+
+
+class OptionError(ValueError):
+    """A target or schedule that cannot be had. Passes report it at the op it concerns."""
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "sm_80"
+    function: str | None = None
+    """Which function to compile, when the module has several."""
+    instruction: str | None = None
+    """The family of matrix instructions, if not the target's default."""
+    tile: tuple[int, ...] | None = None
+    """One block's share of a contraction: (m, n, k)."""
+    warps: int | None = None
+    """How many warps (subgroups) of a block multiply."""
+    stages: int | None = None
+    """How many steps of K shared memory holds at a time."""
+    split_k: int | None = None
+    """How many blocks share the sum over K of one tile."""
+    block_group: int | None = None
+    """How many rows of tiles are finished together, so that they share columns in L2."""
+    tma: bool | None = None
+    """Load operands with the tensor memory accelerator."""
+    specialize: bool | None = None
+    """Leave the loads to a warpgroup of their own."""
+    persistent: bool | None = None
+    """Launch one block per multiprocessor, each looping over tiles."""
+    cluster: int | None = None
+    """Blocks per cluster; the blocks of a cluster share loads by multicast."""
+    tma_store: bool | None = None
+    """Store results with the tensor memory accelerator."""
+    allow_tf32: bool = False
+    """Let f32 contractions round their operands to tf32."""
+    fast_math: bool = False
+    """Allow reassociation, and the hardware's approximations of math functions."""
+
+    def check(self) -> None:
+        """Refuses values that no target could honour."""
+        tile = self.tile
+        if tile is not None and not (
+            isinstance(tile, tuple | list) and len(tile) == 3 and all(map(_is_count, tile))
+        ):
+            raise OptionError(f"tile must be three positive sizes m, n, k; got {tile}")
+        for name in ("warps", "stages", "split_k", "block_group", "cluster"):
+            if (value := getattr(self, name)) is not None and not _is_count(value):
+                raise OptionError(f"{name} must be a positive integer; got {value!r}")
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value > 0

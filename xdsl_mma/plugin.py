@@ -1,0 +1,53 @@
+"""The entry point through which stock `xdsl-opt` finds our dialects, passes and targets."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from xdsl.universe import XDSL_UNIVERSE, Universe
+
+from xdsl_mma import transforms
+
+__all__ = ["UNIVERSE"]
+
+_EXTENDED = {
+    "arith": "Arith",
+    "gpu": "GPU",
+    "linalg": "Linalg",
+    "math": "Math",
+    "memref": "MemRef",
+    "scf": "Scf",
+    "tensor": "Tensor",
+    "vector": "Vector",
+}
+_NEW = {"nvgpu": "NVGPU", "ptx": "PTX", "spirv": "SPIRV", "tile": "Tile"}
+
+
+def _lazy(module: str, name: str) -> Callable[[], Any]:
+    return lambda: getattr(import_module(f"xdsl_mma.{module}"), name)
+
+
+def _dialects(names: dict[str, str]) -> dict[str, Callable[[], Any]]:
+    return {
+        name: _lazy(f"dialects.{name}", variable)
+        for name, variable in names.items()
+        if find_spec(f"xdsl_mma.dialects.{name}")
+    }
+
+
+# A universe may not define a dialect twice, so ours take the stock factories' places.
+# xDSL loads every plugin before it merges the universes, which makes the order irrelevant.
+XDSL_UNIVERSE.all_dialects.update(_dialects(_EXTENDED))
+
+UNIVERSE = Universe(
+    all_dialects=_dialects(_NEW),
+    all_passes={
+        name: _lazy("transforms", variable) for name, variable in transforms._passes().items()
+    },
+    all_targets={
+        "ptx": _lazy("backend._ptx", "PTXTarget"),
+        "spirv": _lazy("backend._spirv", "SPIRVTarget"),
+    },
+    all_frontends={"mlir-legacy": _lazy("_legacy", "LegacyFrontend")},
+)

@@ -1,0 +1,39 @@
+"""The base of `mma-lower` and of its stages, which all take the same options."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Self
+
+from xdsl.dialects import gpu
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from xdsl_mma._diagnostics import error
+from xdsl_mma.hardware._gpus import Gpu, describe
+from xdsl_mma.hardware._options import OptionError, Options
+
+
+@dataclass(frozen=True)
+class Stage(Options, ModulePass):
+    """A pass that compiles for a target."""
+
+    @classmethod
+    def like(cls, options: Options) -> Self:
+        """This pass, with the options of another."""
+        return cls(**{field.name: getattr(options, field.name) for field in fields(Options)})
+
+    def gpu(self, op: Operation) -> Gpu:
+        """The target's description. Options that make no sense are an error at `op`."""
+        try:
+            self.check()
+            return describe(self.target)
+        except OptionError as problem:
+            raise error(op, str(problem)) from None
+
+
+def kernels(module: ModuleOp) -> Iterator[gpu.FuncOp]:
+    """The `gpu.func` ops of a module in the form that `mma-outline-kernels` leaves."""
+    for container in list(module.ops):
+        if isinstance(container, gpu.ModuleOp):
+            yield from [op for op in container.body.ops if isinstance(op, gpu.FuncOp)]

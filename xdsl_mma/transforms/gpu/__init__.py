@@ -1,0 +1,3 @@
+"""From vectors to the matrix ops of `gpu` and `nvgpu`."""
+
+_EXPORTS: dict[str, tuple[str, ...]] = {}

@@ -1,0 +1,3 @@
+"""Rewrites within `linalg`, and from `linalg` to kernels."""
+
+_EXPORTS: dict[str, tuple[str, ...]] = {}

@@ -1,0 +1,3 @@
+"""From one thread's work to the `ptx` dialect."""
+
+_EXPORTS: dict[str, tuple[str, ...]] = {}

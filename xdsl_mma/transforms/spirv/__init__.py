@@ -1,0 +1,3 @@
+"""From one thread's work to the `spirv` dialect."""
+
+_EXPORTS: dict[str, tuple[str, ...]] = {}

@@ -1,0 +1,3 @@
+"""Rewrites within `vector`."""
+
+_EXPORTS: dict[str, tuple[str, ...]] = {}
