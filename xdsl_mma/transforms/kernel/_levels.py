@@ -1,0 +1,31 @@
+"""Tells a kernel that is one block's work from one that is written for each thread."""
+
+from xdsl.ir import Operation
+
+DISTRIBUTED = "mma.distributed"
+"""Marks a kernel that `mma-distribute` has made, whose matrix ops are legal as they stand."""
+
+SEQUENTIAL = "mma.sequential"
+"""Marks a one-warp kernel made from a function, whose accesses still need barriers."""
+
+_PER_THREAD = {
+    "gpu.all_reduce",
+    "gpu.block_dim",
+    "gpu.global_id",
+    "gpu.lane_id",
+    "gpu.num_subgroups",
+    "gpu.shuffle",
+    "gpu.subgroup_id",
+    "gpu.subgroup_mma_extract_thread_local",
+    "gpu.subgroup_mma_insert_thread_local",
+    "gpu.subgroup_reduce",
+    "gpu.subgroup_size",
+    "gpu.thread_id",
+}
+
+
+def is_block_level(kernel: Operation) -> bool:
+    """Whether nothing in `kernel` depends on which thread runs it."""
+    return DISTRIBUTED not in kernel.attributes and not any(
+        op.name in _PER_THREAD or op.name.startswith(("nvgpu.", "ptx.")) for op in kernel.walk()
+    )
