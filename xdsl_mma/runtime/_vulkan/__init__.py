@@ -1,0 +1,1 @@
+"""Vulkan, through ctypes in a child process."""
