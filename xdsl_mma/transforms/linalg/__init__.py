@@ -1,3 +1,6 @@
 """Rewrites within `linalg`, and from `linalg` to kernels."""
 
-_EXPORTS: dict[str, tuple[str, ...]] = {}
+_EXPORTS: dict[str, tuple[str, ...]] = {
+    "linalg_fold_into_elementwise": ("LinalgFoldIntoElementwisePass", "FoldIntoElementwise"),
+    "linalg_named_to_elementwise": ("LinalgNamedToElementwisePass", "NamedToElementwise"),
+}

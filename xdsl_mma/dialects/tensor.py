@@ -1,0 +1,214 @@
+"""xDSL's `tensor`, with MLIR 22's rules for shapes, and `tensor.generate`."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Self
+
+from xdsl.dialects import tensor as stock
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IndexType, IntegerAttr, TensorType
+from xdsl.dialects.utils import verify_dynamic_index_list
+from xdsl.dialects.utils.reshape_ops_utils import verify_reshape_like_types
+from xdsl.ir import Attribute, Dialect, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
+
+__all__ = ["Tensor"]
+
+
+def _type(value: SSAValue) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+def _verify_same_elements(left: SSAValue, right: SSAValue) -> None:
+    if _type(left).element_type != _type(right).element_type:
+        raise VerifyException(f"expected {left.type} and {right.type} to have one element type")
+
+
+def _verify_sizes_given(sizes: Sequence[SSAValue], result: SSAValue) -> None:
+    if (wanted := _type(result).get_shape().count(DYNAMIC_INDEX)) != len(sizes):
+        raise VerifyException(f"expected {wanted} dynamic sizes, found {len(sizes)}")
+
+
+def _verify_regrouping(
+    collapsed: SSAValue, expanded: SSAValue, groups: ArrayAttr[ArrayAttr[IntegerAttr]]
+) -> None:
+    _verify_same_elements(collapsed, expanded)
+    if _type(collapsed).get_shape() or groups.data:
+        verify_reshape_like_types(_type(collapsed), _type(expanded), groups)
+        if any(not group.data for group in groups) or groups.data[0].data[0].value.data != 0:
+            raise VerifyException("expected the groups to list every dimension in order")
+    elif any(size != 1 for size in _type(expanded).get_shape()):
+        raise VerifyException(f"expected every size of {expanded.type} to be 1")
+
+
+def _verify_slice(
+    op: stock.ExtractSliceOp | stock.InsertSliceOp, part: SSAValue, whole: SSAValue
+) -> None:
+    _verify_same_elements(part, whole)
+    lists = [x.get_values() for x in (op.static_offsets, op.static_sizes, op.static_strides)]
+    shape = _type(whole).get_shape()
+    if any(len(listed) != len(shape) for listed in lists):
+        raise VerifyException(f"expected {len(shape)} offsets, sizes and strides")
+    left = list(_type(part).get_shape())
+    for axis, (extent, offset, size, stride) in enumerate(zip(shape, *lists)):
+        if left and left[0] == size:
+            left.pop(0)
+        elif size != 1:
+            raise VerifyException(f"expected {part.type} to have the slice's sizes")
+        if DYNAMIC_INDEX not in (extent, offset, size, stride) and size != 0:
+            ends = offset, offset + (size - 1) * stride
+            if size < 0 or min(ends) < 0 or max(ends) >= extent:
+                raise VerifyException(f"the slice runs out of bounds along dimension {axis}")
+    if left:
+        raise VerifyException(f"expected {part.type} to have the slice's sizes")
+
+
+def _verify_element_body(body: Region, result: SSAValue) -> None:
+    whole, last = _type(result), body.block.last_op
+    if list(body.block.arg_types) != [IndexType()] * len(whole.shape):
+        raise VerifyException(f"expected the body to take {len(whole.shape)} indices")
+    if not isinstance(last, stock.YieldOp) or list(last.operand_types) != [whole.element_type]:
+        raise VerifyException(f"expected the body to yield one {whole.element_type}")
+
+
+class EmptyOp(stock.EmptyOp):
+    def verify_(self) -> None:
+        super().verify_()
+        _verify_sizes_given(self.dynamic_sizes, self.tensor)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        sizes = parser.parse_comma_separated_list(
+            Parser.Delimiter.PAREN,
+            lambda: parser.resolve_operand(parser.parse_unresolved_operand(), IndexType()),
+        )
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        return cls.create(operands=sizes, result_types=[parser.parse_type()], attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_list(self.dynamic_sizes, printer.print_ssa_value)
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
+        printer.print_attribute(self.tensor.type)
+
+
+class CollapseShapeOp(stock.CollapseShapeOp):
+    def verify_(self) -> None:
+        super().verify_()
+        _verify_regrouping(self.result, self.src, self.reassociation)
+
+
+class ExpandShapeOp(stock.ExpandShapeOp):
+    def verify_(self) -> None:
+        self.get_irdl_definition().verify(self)
+        sizes, shape = self.static_output_shape.get_values(), self.result.type.get_shape()
+        verify_dynamic_index_list(sizes, self.dynamic_output_shape, DYNAMIC_INDEX)
+        if len(sizes) != len(shape) or any(
+            b not in (a, DYNAMIC_INDEX) for a, b in zip(sizes, shape)
+        ):
+            raise VerifyException(f"expected output_shape to be the shape of {self.result.type}")
+        _verify_regrouping(self.src, self.result, self.reassociation)
+
+
+class ReshapeOp(stock.ReshapeOp):
+    def verify_(self) -> None:
+        self.get_irdl_definition().verify(self)
+        _verify_same_elements(self.source, self.result)
+        before, after = _type(self.source).get_shape(), self.result.type.get_shape()
+        if DYNAMIC_INDEX not in before + after and prod(before) != prod(after):
+            raise VerifyException(
+                "source and result tensor should have the same number of elements"
+            )
+        if _type(self.shape).get_shape() != (len(after),):
+            raise VerifyException("length of shape operand differs from the result's tensor rank")
+
+
+class ExtractSliceOp(stock.ExtractSliceOp):
+    def verify_(self) -> None:
+        super().verify_()
+        _verify_slice(self, self.result, self.source)
+
+
+class InsertSliceOp(stock.InsertSliceOp):
+    def verify_(self) -> None:
+        super().verify_()
+        _verify_slice(self, self.source, self.dest)
+
+
+class ExtractOp(stock.ExtractOp):
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.indices) != len(_type(self.tensor).shape):
+            raise VerifyException(f"expected one index per dimension of {self.tensor.type}")
+
+
+class InsertOp(stock.InsertOp):
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.indices) != len(_type(self.dest).shape):
+            raise VerifyException(f"expected one index per dimension of {self.dest.type}")
+
+
+class FromElementsOp(stock.FromElementsOp):
+    def verify_(self) -> None:
+        super().verify_()
+        shape = _type(self.result).get_shape()
+        if DYNAMIC_INDEX in shape or prod(shape) != len(self.elements):
+            raise VerifyException(f"expected one operand per element of {self.result.type}")
+
+
+class PadOp(stock.PadOp):
+    def verify_(self) -> None:
+        self.get_irdl_definition().verify(self)
+        _verify_same_elements(self.source, self.result)
+        low, high = self.static_low.get_values(), self.static_high.get_values()
+        verify_dynamic_index_list(low, self.low, DYNAMIC_INDEX)
+        verify_dynamic_index_list(high, self.high, DYNAMIC_INDEX)
+        before, after = _type(self.source).get_shape(), self.result.type.get_shape()
+        if not len(low) == len(high) == len(before) == len(after):
+            raise VerifyException(f"expected low, high and the result to have rank {len(before)}")
+        for axis, (*parts, size) in enumerate(zip(low, before, high, after)):
+            if DYNAMIC_INDEX not in parts and sum(parts) != size:
+                raise VerifyException(f"expected size {sum(parts)} along dimension {axis}")
+        _verify_element_body(self.region, self.result)
+
+
+@irdl_op_definition
+class GenerateOp(IRDLOperation):
+    """The tensor whose elements its body computes from their indices."""
+
+    name = "tensor.generate"
+    dynamic_sizes = var_operand_def(IndexType)
+    result = result_def(TensorType[Attribute])
+    body = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+    assembly_format = "$dynamic_sizes $body attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        _verify_sizes_given(self.dynamic_sizes, self.result)
+        _verify_element_body(self.body, self.result)
+
+
+class YieldOp(stock.YieldOp):
+    traits = traits_def(IsTerminator(), Pure())
+
+
+_OURS = (
+    CollapseShapeOp, EmptyOp, ExpandShapeOp, ExtractOp, ExtractSliceOp, FromElementsOp, GenerateOp,
+    InsertOp, InsertSliceOp, PadOp, ReshapeOp, YieldOp,
+)  # fmt: skip
+
+Tensor = Dialect("tensor", [*{op.name: op for op in (*stock.Tensor.operations, *_OURS)}.values()])
