@@ -1,0 +1,89 @@
+"""Chooses a module's function and runs it on the caller's arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from xdsl_mma._diagnostics import error
+from xdsl_mma._reader import Source, parse
+from xdsl_mma.interpreter._arguments import bind
+from xdsl_mma.interpreter._machine import Machine, Site
+from xdsl_mma.interpreter._memory import elements
+from xdsl_mma.interpreter._numbers import Array, Fault
+from xdsl_mma.interpreter._threads import known_size, launch, tells_threads_apart
+
+
+def _choose(module: ModuleOp, name: str | None) -> Operation:
+    sites = [Site(op, 1) for op in module.walk() if op.name in ("func.func", "gpu.func")]
+    defined = [site for site in sites if site.op.regions[0].blocks]
+    if name is not None:
+        found = [site for site in defined if site["sym_name"].data == name]
+    else:
+        used = {
+            target.string_value().rpartition(".")[2]
+            for op in module.walk()
+            if op.name in ("func.call", "gpu.launch_func")
+            for target in [op.properties.get("callee") or op.properties["kernel"]]
+        }
+        roots = [site for site in defined if site["sym_name"].data not in used] or defined
+        public = [
+            s for s in roots if not s["sym_visibility"] or s["sym_visibility"].data != "private"
+        ]
+        found = public or roots
+    if len(found) == 1:
+        return found[0].op
+    if not defined:
+        raise error(module, "there is no function with a body to run")
+    names = ", ".join(site["sym_name"].data for site in found or defined)
+    problem = "there are several functions" if found else f"there is no function {name!r}"
+    raise error(module, f"{problem}; name one of these with function=: {names}")
+
+
+def _run(machine: Machine, site: Site, arrays: Sequence[Any]) -> tuple[Array, ...]:
+    types = site["function_type"].inputs.data
+    if len(arrays) != len(types):
+        raise Fault(f"takes {len(types)} arguments, but got {len(arrays)}")
+    arguments: list[Any] = []
+    copies: list[tuple[Array, Array]] = []
+    for number, (type, array) in enumerate(zip(types, arrays)):
+        try:
+            arguments.append(bind(site, type, array, copies))
+        except Fault as fault:
+            raise Fault(f"argument {number} is a {type}, but {fault}") from None
+    threads = machine.subgroup_size if tells_threads_apart(site.op) else 1
+    grid = known_size(site, "known_grid_size", (1, 1, 1))
+    block = known_size(site, "known_block_size", (threads, 1, 1))
+    results = launch(machine, site.op, arguments, grid, block)
+    for array, copy in copies:
+        if array.flags.writeable:
+            array[...] = copy
+    return tuple(np.array(elements(result), order="C") for result in results)
+
+
+def interpret(
+    source: Source,
+    *arrays: Any,
+    function: str | None = None,
+    vscale: int = 2,
+    subgroup_size: int = 32,
+) -> tuple[Array, ...]:
+    """Runs a function of `source` on one array or number per argument, and returns its results.
+
+    Memref arguments are updated in place. A scalable dimension `[n]` has `n * vscale` elements.
+    Raises `CompileError`, with the op's position, for an op that is unknown or goes out of bounds,
+    and for arguments that do not fit.
+    """
+    module = parse(source)
+    if min(vscale, subgroup_size) < 1:
+        raise error(module, "vscale and subgroup_size must be at least 1")
+    site = Site(_choose(module, function), vscale)
+    try:
+        with np.errstate(all="ignore"):
+            return _run(Machine(vscale, subgroup_size), site, arrays)
+    except Fault as fault:
+        raise error(site.op, f"@{site['sym_name'].data}: {fault}") from None
+    except RecursionError:
+        raise error(site.op, "calls nest too deeply for the interpreter") from None
