@@ -194,6 +194,6 @@ class Loader:
         """Calls a function whose last two parameters receive a count and as many items."""
         count = c_uint32()
         self.do(name, *args, byref(count), None)
-        items = (kind * count.value)(*(kind() for _ in range(count.value)))
+        items = ctypes.ARRAY(kind, count.value)(*(kind() for _ in range(count.value)))
         self.do(name, *args, byref(count), items)
         return list(items)[: count.value]

@@ -1,0 +1,6 @@
+"""Reads a launch program's host function into a manifest, and joins that with the kernels' code."""
+
+from xdsl_mma._plan.host import read_plan
+from xdsl_mma._plan.program import Code, assemble
+
+__all__ = ["Code", "assemble", "read_plan"]

@@ -1,0 +1,111 @@
+"""All that a launcher needs to know of a program. `docs/manifest.md` describes each field."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from xdsl_mma.runtime._sizes import Formula, Size
+
+FORMAT = "xdsl-mma"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: str
+    shape: tuple[int | None, ...] | None = None
+    """None for a scalar. A dynamic size is None."""
+    strides: tuple[int | None, ...] | None = None
+    """In elements; None for a dense, row-major array. A dynamic stride is None."""
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that the launcher allocates, for results or as scratch."""
+
+    name: str
+    type: str
+    shape: tuple[Size, ...]
+    role: Literal["result", "scratch"] = "scratch"
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided array within an argument or a buffer."""
+
+    memory: str
+    offset_bytes: Size
+    type: str
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalarParameter:
+    kind: Literal["scalar"] = "scalar"
+    type: str
+    bits: Size
+    push_offset: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointerParameter:
+    kind: Literal["pointer"] = "pointer"
+    view: View
+    alignment: int
+    written: bool
+    binding: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorMapParameter:
+    kind: Literal["tensor_map"] = "tensor_map"
+    view: View
+    alignment: int = 16
+    written: bool
+    box: tuple[int, ...]
+    swizzle_bytes: Literal[0, 32, 64, 128]
+
+
+Parameter = ScalarParameter | PointerParameter | TensorMapParameter
+
+
+@dataclass(frozen=True)
+class Check:
+    holds: Size
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One kernel, and how it is launched."""
+
+    entry: str
+    file: str = ""
+    binary_file: str | None = None
+    sha256: dict[str, str] = field(default_factory=dict)
+    grid: tuple[Size, Size, Size]
+    block: tuple[int, int, int]
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    shared_bytes: int = 0
+    parameters: tuple[Parameter, ...]
+    push_constant_bytes: int | None = None
+    features: tuple[str, ...] | None = None
+    schedule: Any = None
+    fused: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    function: str
+    target: str
+    language: Literal["ptx", "spirv"]
+    subgroup_size: int
+    arguments: tuple[Argument, ...]
+    sizes: dict[str, Formula]
+    checks: tuple[Check, ...]
+    buffers: tuple[Buffer, ...]
+    kernels: tuple[Launch, ...]
+    results: tuple[View, ...]
+    remarks: tuple[str, ...] = ()

@@ -1,0 +1,148 @@
+"""Copies NumPy arguments into memory laid out as kernels expect it, and results back out.
+
+The caller's arrays change only once every kernel has finished without a fault.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from xdsl_mma.runtime._call import (
+    Call,
+    Layout,
+    Region,
+    check_array,
+    describe,
+    fitting_layout,
+    overlap,
+    scalar_bits,
+    wrong_strides,
+)
+from xdsl_mma.runtime._elements import element_bits, numpy_dtype
+from xdsl_mma.runtime._errors import RunError
+from xdsl_mma.runtime._manifest import Argument, Manifest
+from xdsl_mma.runtime._sizes import dense_strides, span
+
+Bytes = NDArray[np.uint8]
+Executor = Callable[[Call, Sequence[Bytes]], None]
+"""Runs the launches of a call on its memories."""
+
+_ALIGNMENT = 256
+_POISON = 0xFF  # NaN in every float type, so that an element no kernel wrote stands out.
+
+
+def run_staged(manifest: Manifest, values: Sequence[Any], execute: Executor) -> tuple[Any, ...]:
+    language, declared = manifest.language, manifest.arguments
+    arrays = {i: _array(a, values[i]) for i, a in enumerate(declared) if a.shape is not None}
+    _check_written(declared, arrays)
+    layouts = {i: _layout(declared[i], array) for i, array in arrays.items()}
+    given = [layouts.get(i) or scalar_bits(a, values[i], language) for i, a in enumerate(declared)]
+    call = Call(manifest, given)
+
+    memories = [_allocate(size) for size in call.memory_bytes]
+    regions = {
+        i: Region(i, 0, call.memory_bytes[i], declared[i].type, layout)
+        for i, layout in layouts.items()
+    }
+    for i, array in arrays.items():
+        _store(array, memories, regions[i], language)
+    execute(call, memories)
+    for i, array in arrays.items():
+        if declared[i].written:
+            array[...] = _load(memories, regions[i], language).view(array.dtype)
+    return tuple(_load(memories, region, language) for region in call.results)
+
+
+def _array(argument: Argument, value: Any) -> NDArray[Any]:
+    if not isinstance(value, np.ndarray):
+        if isinstance(value, np.generic) and not argument.written:
+            value = np.asarray(value)
+        elif hasattr(value, "__dlpack__"):
+            from xdsl_mma.runtime._dlpack import to_numpy
+
+            value = to_numpy(value, argument.name)
+        else:
+            raise RunError(
+                f"{describe(argument)} must be an array, not this {type(value).__name__}"
+            )
+    check_array(
+        argument, value.shape, value.dtype.name if value.dtype.isnative else value.dtype.str
+    )
+    return np.asarray(value)
+
+
+def _check_written(declared: Sequence[Argument], arrays: dict[int, NDArray[Any]]) -> None:
+    for i, array in arrays.items():
+        if not declared[i].written:
+            continue
+        if not array.flags.writeable:
+            raise RunError(f"{describe(declared[i])} is written, but the array is read-only")
+        for j, other in arrays.items():
+            if j != i and np.shares_memory(array, other):
+                raise overlap(declared[i], declared[j])
+
+
+def _layout(argument: Argument, array: NDArray[Any]) -> Layout:
+    """The array's own layout if it fits. One that is only read can be copied into another."""
+    size = array.itemsize
+    given = Layout(array.shape, tuple(-1 if s % size else s // size for s in array.strides))
+    if layout := fitting_layout(argument, given):
+        return layout
+    strides, reach = list(argument.strides or dense_strides(array.shape)), 1
+    for axis in sorted(reversed(range(array.ndim)), key=lambda a: (strides[a] is None, strides[a])):
+        stride = strides[axis] = reach if strides[axis] is None else strides[axis]
+        assert stride is not None
+        if argument.written or (stride < reach and array.shape[axis] > 1):
+            raise wrong_strides(argument, given)
+        reach += (array.shape[axis] - 1) * stride
+    return Layout(array.shape, tuple(stride or 0 for stride in strides))
+
+
+def _allocate(size: int) -> Bytes:
+    try:
+        padded = np.full(size + _ALIGNMENT, _POISON, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise RunError(f"there is no room for an array of {size} bytes") from None
+    start = -padded.ctypes.data % _ALIGNMENT
+    return padded[start : start + size]
+
+
+def region_bytes(memories: Sequence[Bytes], region: Region) -> Bytes:
+    return memories[region.memory][region.offset_bytes :][: region.size_bytes]
+
+
+def strided(elements: NDArray[Any], layout: Layout) -> NDArray[Any]:
+    # An axis of one element may have any stride, even one that overflows in bytes.
+    strides = [s * elements.itemsize if s <= elements.size else 0 for s in layout.strides]
+    return as_strided(elements, layout.shape, strides)
+
+
+def _store(array: NDArray[Any], memories: Sequence[Bytes], region: Region, language: str) -> None:
+    memory, bits = region_bytes(memories, region), element_bits(region.type, language)
+    if bits == 4:
+        nibbles = np.zeros(2 * memory.size, np.uint8)
+        strided(nibbles, region.layout)[...] = array.view(np.uint8) & 0xF
+        memory[:] = nibbles[::2] | nibbles[1::2] << 4
+    elif bits < 8 * array.itemsize:
+        if (array.astype(np.int32) != array).any():
+            raise RunError("an element of an array of index does not fit Vulkan's 32-bit indices")
+        strided(memory.view(np.int32), region.layout)[...] = array
+    else:
+        strided(memory.view(f"u{bits // 8}"), region.layout)[...] = array.view(f"u{bits // 8}")
+
+
+def _load(memories: Sequence[Bytes], region: Region, language: str) -> NDArray[Any]:
+    memory, bits = region_bytes(memories, region), element_bits(region.type, language)
+    dtype = numpy_dtype(region.type)
+    if bits == 4:
+        memory = np.stack((memory & 0xF, memory >> 4), axis=1).reshape(-1)[: span(*region.layout)]
+    try:
+        words = strided(memory.view(f"i{max(1, bits // 8)}"), region.layout)
+        if region.type == "i1":
+            return np.asarray(words != 0)
+        return words.astype(f"i{dtype.itemsize}", order="C").view(dtype)
+    except (MemoryError, ValueError):
+        raise RunError(f"there is no room for a result of shape {region.layout.shape}") from None

@@ -1,0 +1,84 @@
+"""A program as a folder: `manifest.json`, and the files of each kernel."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from xdsl_mma.runtime._consistency import flaws
+from xdsl_mma.runtime._errors import RunError
+from xdsl_mma.runtime._files import read_file, write_files
+from xdsl_mma.runtime._manifest import FORMAT, VERSION, Launch, Manifest
+from xdsl_mma.runtime._records import dump_record, load_record
+
+MANIFEST = "manifest.json"
+
+Code = tuple[str, bytes | None]
+
+
+def write_program(folder: Path, manifest: Manifest, code: Sequence[Code]) -> list[Path]:
+    """Replaces the program in `folder`, and returns the files written."""
+    contents: dict[Path, bytes] = {}
+    launches, stems = [], set[str]()
+    for index, (launch, (text, binary)) in enumerate(zip(manifest.kernels, code)):
+        stem = re.sub(r"\W", "_", launch.entry, flags=re.ASCII)[:100]
+        if stem.lower() in stems:
+            stem = f"{stem}.{index}"
+        stems.add(stem.lower())
+        files = {f"{stem}.ptx": text.encode()}
+        if binary is not None:
+            files = {f"{stem}.spvasm": text.encode(), f"{stem}.spv": binary}
+        digests = {name: sha256(content).hexdigest() for name, content in files.items()}
+        file, binary_file, *_ = *files, None
+        launches.append(replace(launch, file=file, binary_file=binary_file, sha256=digests))
+        contents |= {folder / name: content for name, content in files.items()}
+    manifest = replace(manifest, kernels=tuple(launches))
+    contents[folder / MANIFEST] = dump_record(manifest, FORMAT, VERSION)
+
+    stale = [path for path in _kernel_files(folder) if path not in contents]
+    write_files(contents)
+    for path in stale:
+        with suppress(OSError):
+            path.unlink()
+    return list(contents)
+
+
+def _kernel_files(folder: Path) -> list[Path]:
+    """The files of the program that `folder` holds now, unless they have been edited."""
+    try:
+        manifest, _ = read_program(folder)
+    except RunError:
+        return []
+    return [
+        folder / name
+        for launch in manifest.kernels
+        for name in (launch.file, launch.binary_file)
+        if name is not None and name in launch.sha256
+    ]
+
+
+def read_program(folder: Path) -> tuple[Manifest, list[Code]]:
+    if folder.name == MANIFEST and not folder.is_dir():
+        folder = folder.parent
+    manifest = load_record(folder / MANIFEST, Manifest, FORMAT, VERSION)
+    if flaw := next(flaws(manifest), None):
+        raise RunError(f"{folder / MANIFEST} is damaged: {flaw}; compile the program again")
+    return manifest, [
+        (
+            _read_kernel(folder, launch, launch.file).decode(errors="replace"),
+            _read_kernel(folder, launch, launch.binary_file) if launch.binary_file else None,
+        )
+        for launch in manifest.kernels
+    ]
+
+
+def _read_kernel(folder: Path, launch: Launch, name: str) -> bytes:
+    content = read_file(folder / name)
+    if launch.sha256.get(name) not in (None, sha256(content).hexdigest()):
+        raise RunError(
+            f"{folder / name} is damaged or was edited; compile the program again, "
+            f'or remove the kernel\'s "sha256" from {MANIFEST} to run it as it is'
+        )
+    return content
