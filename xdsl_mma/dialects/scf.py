@@ -1,0 +1,199 @@
+"""xDSL's `scf` dialect, with unsigned loops and result types that need no parentheses."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, cast
+
+from xdsl.dialects import scf as _stock
+from xdsl.dialects.builtin import IndexType, UnitAttr, i1
+from xdsl.dialects.scf import (
+    ConditionOp,
+    ExecuteRegionOp,
+    IndexSwitchOp,
+    ParallelOp,
+    ReduceOp,
+    ReduceReturnOp,
+    WhileOp,
+)
+from xdsl.dialects.utils import parse_assignment
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    lazy_traits_def,
+    operand_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    HasParent,
+    IsTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+    SingleBlockImplicitTerminator,
+)
+from xdsl_mma.dialects._extending import extended, replaces
+from xdsl_mma.dialects._shapes import Value, require, type_of
+
+__all__ = [
+    "ConditionOp",
+    "ExecuteRegionOp",
+    "ForOp",
+    "IfOp",
+    "IndexSwitchOp",
+    "ParallelOp",
+    "ReduceOp",
+    "ReduceReturnOp",
+    "Scf",
+    "UnsignedForOp",
+    "WhileOp",
+    "YieldOp",
+]
+
+
+def _parse_result_types(parser: Parser) -> Sequence[Attribute]:
+    listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+    return [parser.parse_type()] if listed is None else listed
+
+
+def _parse_body(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Region:
+    """A region whose `scf.yield` may be left out."""
+    region = parser.parse_region(arguments)
+    if region.last_block is None:
+        region.add_block(Block())
+    block = region.blocks[-1]
+    if block.last_op is None or not block.last_op.has_trait(
+        IsTerminator, value_if_unregistered=False
+    ):
+        block.add_op(YieldOp())
+    return region
+
+
+@replaces(_stock.YieldOp)
+class YieldOp(IRDLOperation):
+    """Ends a region with its results. Only this class may end an unsigned loop."""
+
+    name = "scf.yield"
+    arguments = var_operand_def()
+    assembly_format = _stock.YieldOp.assembly_format
+    traits = lazy_traits_def(
+        lambda: (
+            IsTerminator(),
+            HasParent(
+                _stock.ForOp, _stock.IfOp, ExecuteRegionOp, WhileOp, IndexSwitchOp, UnsignedForOp
+            ),
+            Pure(),
+        )
+    )
+
+    def __init__(self, *operands: Value) -> None:
+        IRDLOperation.__init__(self, operands=[operands])
+
+
+class IfOp(_stock.IfOp):
+    """Runs one of two regions."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parser.parse_operand(i1)
+        types = _parse_result_types(parser) if parser.parse_optional_punctuation("->") else ()
+        then = _parse_body(parser)
+        otherwise = _parse_body(parser) if parser.parse_optional_keyword("else") else None
+        return cls(condition, types, then, otherwise, parser.parse_optional_attr_dict())
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(self.false_region.blocks or not self.results, "results need an else region")
+        for block in (*self.true_region.blocks, *self.false_region.blocks):
+            require(
+                block.last_op and block.last_op.operand_types == self.result_types,
+                "each region must yield the types of the results",
+            )
+
+
+class ForOp(_stock.ForOp):
+    """A loop that compares its bounds as signed. `scf.for unsigned` gives an `UnsignedForOp`."""
+
+    @classmethod
+    def create(cls, **parts: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if "unsignedCmp" in parts.get("properties", {}) | parts.get("attributes", {}):
+            attributes = dict(parts.get("attributes", {}))
+            attributes.pop("unsignedCmp", None)
+            return cast(Self, UnsignedForOp.create(**parts | {"attributes": attributes}))
+        return super().create(**parts)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        loop = UnsignedForOp if parser.parse_optional_keyword("unsigned") else cls
+        counter = parser.parse_argument(expect_type=False)
+        bounds = []
+        for word in "=", "to", "step":
+            parser.parse_characters(word)
+            bounds.append(parser.parse_unresolved_operand())
+        start, carried, types = parser.pos, [], ()
+        if parser.parse_optional_keyword("iter_args"):
+            carried = parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, lambda: parse_assignment(parser)
+            )
+            parser.parse_punctuation("->")
+            types = _parse_result_types(parser)
+        initial = parser.resolve_operands([value for _, value in carried], types, start)
+        counted = parser.parse_type() if parser.parse_optional_punctuation(":") else IndexType()
+        lower, upper, step = (parser.resolve_operand(bound, counted) for bound in bounds)
+        arguments = [argument.resolve(type) for (argument, _), type in zip(carried, types)]
+        body = _parse_body(parser, [counter.resolve(counted), *arguments])
+        op = loop(lower, upper, step, initial, body)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return cast(Self, op)
+
+
+@irdl_op_definition
+class UnsignedForOp(IRDLOperation):
+    """A loop that compares its bounds as unsigned.
+
+    It is no `ForOp`, because xDSL's passes would reason about its bounds as signed.
+    """
+
+    name = "scf.for"
+    T: ClassVar = _stock.ForOp.T
+    lb = operand_def(T)
+    ub = operand_def(T)
+    step = operand_def(T)
+    iter_args = var_operand_def()
+    res = var_result_def()
+    body = region_def("single_block")
+    unsigned = prop_def(UnitAttr, default_value=UnitAttr(), prop_name="unsignedCmp")
+    traits = traits_def(SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+
+    def __init__(
+        self, lb: Value, ub: Value, step: Value, iter_args: Sequence[Value], body: Region | Block
+    ) -> None:
+        super().__init__(
+            operands=[lb, ub, step, iter_args],
+            result_types=[[type_of(value) for value in iter_args]],
+            regions=[[body] if isinstance(body, Block) else body],
+        )
+
+    def verify_(self) -> None:
+        carried = self.iter_args.types
+        arguments: Sequence[SSAValue] = self.body.block.args
+        require(
+            tuple(argument.type for argument in arguments) == (self.lb.type, *carried),
+            "the body must take the counter and the carried values",
+        )
+        end = self.body.block.last_op
+        require(
+            end and end.operand_types == carried == self.result_types,
+            "the loop must yield and return the types that it carries",
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" unsigned")
+        _stock.ForOp.print(cast(_stock.ForOp, self), printer)
+
+
+Scf = extended(_stock.Scf, [ForOp, IfOp, YieldOp])
