@@ -1,5 +1,6 @@
 """Matrix instructions as records. Passes ask for their properties, never for their names."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,9 @@ class Atom:
     """Where A and B are: in opaque fragments, in registers of known layout, or in memory."""
     warps: int = 1
     """How many warps issue it together."""
+
+    def __str__(self) -> str:
+        return "{}.m{}n{}k{}.{}.{}.{}".format(self.family, *self.shape, *self.types)
 
     def accumulator(self, n: int) -> Layout | None:
         """The layout of an accumulator `n` wide, or None where it is opaque."""
@@ -65,3 +69,13 @@ def wgmma(types: tuple[Types, ...]) -> tuple[Atom, ...]:
 def cooperative_matrix(shape: Shape, types: tuple[Types, ...]) -> tuple[Atom, ...]:
     """What a Vulkan device lists in `VkCooperativeMatrixPropertiesKHR`."""
     return tuple(Atom("cooperative-matrix", shape, t, "fragments") for t in types)
+
+
+def atom_named(name: str) -> Atom | None:
+    """The atom that prints as `name`."""
+    parts = re.fullmatch(r".*\.m([1-9]\d?)n([1-9]\d?)k([1-9]\d?)\.(\w+)\.(\w+)\.(\w+)", name)
+    if parts is None or not BITS.keys() >= set(parts.groups()[3:]):
+        return None
+    shape, types = (int(parts[1]), int(parts[2]), int(parts[3])), ((parts[4], parts[5], parts[6]),)
+    candidates = wmma(types) + mma_sync(types) + wgmma(types) + cooperative_matrix(shape, types)
+    return next((atom for atom in candidates if str(atom) == name), None)

@@ -1,9 +1,9 @@
-"""Register layouts: which element of a tile each register of each thread holds."""
+"""Layouts: which element of a tile each register holds, and where it lies in shared memory."""
 
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import Literal
 
 Axis = Literal["reg", "lane", "warp"]
@@ -101,3 +101,21 @@ def wgmma_accumulator(n: int) -> Layout:
     """A (64, n) accumulator of `wgmma` (PTX ISA, "Register Fragments" of wgmma.mma_async)."""
     repeats = Digit("reg", n // 8, (0, 8)), Digit("warp", 4, (16, 0))
     return Layout(mma_sync_accumulator(16).digits + repeats)
+
+
+@dataclass(frozen=True)
+class SharedLayout:
+    """A matrix in shared memory, cut into strips of `strip_bytes` columns that follow each other.
+
+    Within a strip, the index of each `swizzle_bytes` piece of a row is xor-ed with the number of
+    the 128-byte line that it is in, which spreads a column over the banks. With pieces of 16
+    bytes this is the swizzle of TMA and wgmma (PTX ISA, "Swizzling Modes"). 0 leaves rows alone.
+    """
+
+    strip_bytes: int
+    swizzle_bytes: int = 0
+
+    @staticmethod
+    def swizzled(row_bytes: int, piece_bytes: int = 16) -> "SharedLayout":
+        """The widest swizzle that suits rows of this length, a multiple of the piece."""
+        return SharedLayout(gcd(row_bytes, 128), piece_bytes)

@@ -1,4 +1,4 @@
-"""One block's work on whole tiles, between `vector` and per-thread code."""
+"""Reads and writes of whole tiles, at affine addresses."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import (
     VectorType,
     i1,
 )
-from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.irdl import (
     AttrSizedOperandSegments,
@@ -26,7 +26,6 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
-__all__ = ["Tile"]
 
 
 def _verify_map(name: str, map: AffineMap, rank: int, symbols: int, results: int | None) -> None:
@@ -36,7 +35,7 @@ def _verify_map(name: str, map: AffineMap, rank: int, symbols: int, results: int
         raise VerifyException(f"{name} must have {results} results: {map}")
 
 
-class _AccessOp(IRDLOperation):
+class AccessOp(IRDLOperation):
     """Ties each element of a tile to the element of `memory` that `map` gives for its coordinates.
 
     An element takes part only where every result of `guards` is at least 0 and `mask` is set;
@@ -50,7 +49,7 @@ class _AccessOp(IRDLOperation):
     map = prop_def(AffineMapAttr)
     guards = opt_prop_def(AffineMapAttr)
 
-    def _verify_access(self, tile: VectorType) -> None:
+    def verify_access(self, tile: VectorType) -> None:
         memory, rank, symbols = self.memory.type, len(tile.shape), len(self.symbols)
         assert isinstance(memory, MemRefType)
         _verify_map("map", self.map.data, rank, symbols, len(memory.shape))
@@ -63,7 +62,7 @@ class _AccessOp(IRDLOperation):
                 raise VerifyException(f"{extra.type} must have the shape of {tile}")
 
 
-def _access_properties(map: AffineMap, guards: Sequence[AffineExpr]) -> dict[str, Attribute]:
+def access_properties(map: AffineMap, guards: Sequence[AffineExpr]) -> dict[str, Attribute]:
     properties: dict[str, Attribute] = {"map": AffineMapAttr(map)}
     if guards:
         properties["guards"] = AffineMapAttr(
@@ -72,14 +71,14 @@ def _access_properties(map: AffineMap, guards: Sequence[AffineExpr]) -> dict[str
     return properties
 
 
-_ACCESS = (
+ACCESS = (
     "$memory `[` $symbols `]` `at` $map (`where` $guards^)?"
     " (`mask` $mask^ `:` type($mask))? (`offsets` $offsets^ `:` type($offsets))?"
 )
 
 
 @irdl_op_definition
-class ReadOp(_AccessOp):
+class ReadOp(AccessOp):
     """Reads a tile. Elements that take no part are `padding`, or zero without one."""
 
     name = "tile.read"
@@ -88,7 +87,7 @@ class ReadOp(_AccessOp):
     traits = traits_def(MemoryReadEffect())
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     assembly_format = (
-        f"{_ACCESS} (`else` $padding^ `:` type($padding))?"
+        f"{ACCESS} (`else` $padding^ `:` type($padding))?"
         " attr-dict `:` type($memory) `,` type($result)"
     )
 
@@ -107,24 +106,24 @@ class ReadOp(_AccessOp):
         super().__init__(
             operands=[padding, memory, symbols, mask, offsets],
             result_types=[result],
-            properties=_access_properties(map, guards),
+            properties=access_properties(map, guards),
         )
 
     def verify_(self) -> None:
-        self._verify_access(self.result.type)
+        self.verify_access(self.result.type)
         if self.padding is not None and self.padding.type != self.result.type.element_type:
             raise VerifyException(f"padding must be an element of {self.result.type}")
 
 
 @irdl_op_definition
-class WriteOp(_AccessOp):
+class WriteOp(AccessOp):
     """Writes a tile. No two elements that take part may go to the same place."""
 
     name = "tile.write"
     value = operand_def(VectorType)
     traits = traits_def(MemoryWriteEffect())
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
-    assembly_format = f"$value `,` {_ACCESS} attr-dict `:` type($value) `,` type($memory)"
+    assembly_format = f"$value `,` {ACCESS} attr-dict `:` type($value) `,` type($memory)"
 
     def __init__(
         self,
@@ -139,12 +138,12 @@ class WriteOp(_AccessOp):
     ) -> None:
         super().__init__(
             operands=[value, memory, symbols, mask, offsets],
-            properties=_access_properties(map, guards),
+            properties=access_properties(map, guards),
         )
 
     def verify_(self) -> None:
         assert isinstance(self.value.type, VectorType)
-        self._verify_access(self.value.type)
+        self.verify_access(self.value.type)
 
 
 @irdl_op_definition
@@ -189,6 +188,3 @@ class FlattenOp(IRDLOperation):
         assert isinstance(source, MemRefType)
         if len(result.shape) != 1 or result.element_type != source.element_type:
             raise VerifyException(f"the result must be a rank-1 memref of {source.element_type}")
-
-
-Tile = Dialect("tile", [ReadOp, WriteOp, IndexOp, FlattenOp])
