@@ -13,8 +13,9 @@ def replaces(stock: type[Operation]) -> Callable[[type[_Op]], type[_Op]]:
     """Like `irdl_op_definition`, for a complete definition that stock passes still match."""
 
     def graft(ours: type[_Op]) -> type[_Op]:
-        namespace = {"__module__": ours.__module__, "__doc__": ours.__doc__}
-        return cast(type[_Op], type(ours.__name__, (irdl_op_definition(ours), stock), namespace))
+        # xDSL's formats look fields up on the very class that they build, so it gets a copy.
+        namespace = dict(vars(irdl_op_definition(ours)))
+        return cast(type[_Op], type(ours.__name__, (ours, stock), namespace))
 
     return graft
 

@@ -180,7 +180,9 @@ class ContractionOp(MaskableComputation):
         sizes: dict[int, Dim] = {}
         for operand, positions in zip(self.operands, self.operand_dims):
             for position, dim in zip(positions, dims(operand.type)):
-                require(sizes.setdefault(position, dim) == dim, f"sizes of d{position} differ")
+                known = sizes.get(position, dim)
+                require(known.size == dim.size, f"the operands differ in the size of d{position}")
+                sizes[position] = max(known, dim)
         return sizes
 
     def verify_(self) -> None:

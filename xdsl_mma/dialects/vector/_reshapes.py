@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from xdsl.dialects import vector as stock
 from xdsl.dialects.builtin import DenseArrayBase, FixedBitwidthType, IndexType, VectorType, i64
@@ -17,7 +17,6 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.parser import Parser
 from xdsl.traits import Pure
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
@@ -163,15 +162,8 @@ class ShuffleOp(stock.ShuffleOp):
     """Picks rows of `v1` followed by `v2`. A `mask` entry of -1 gives poison."""
 
     traits = traits_def(Pure())
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        # xDSL's format looks for the operands on the very class that it builds.
-        op = stock.ShuffleOp.parse(parser)
-        ours = cls(op.v1, op.v2, op.mask)
-        ours.attributes = op.attributes
-        op.drop_all_references()
-        return ours
+    # xDSL's format looks the operands up on the very class that it builds.
+    v1, v2 = vars(stock.ShuffleOp)["v1"], vars(stock.ShuffleOp)["v2"]
 
     def __init__(
         self,
