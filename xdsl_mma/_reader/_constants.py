@@ -1,0 +1,106 @@
+"""Reads dense constants: splats without expanding them, floats in hex, and resources."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    TensorType,
+    i1,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
+
+from xdsl_mma._reader._lexer import STRING
+
+MOST_EXPANDED = 1 << 16
+"""A splat of more elements holds the bytes of one. xDSL's own passes expect smaller ones whole."""
+
+_BLOB = re.compile(rf'[{{,]\s*+([\w$.-]++|{STRING})\s*+:\s*+"(0x[0-9a-fA-F]*+)"')
+_ALIGNMENT_BYTES = 4
+
+
+@dataclass
+class _Element(AttrParser._TensorLiteralElement):
+    def to_type(self, parser: AttrParser, type: Any) -> Any:
+        """For a float, an integer in hex gives the bits. xDSL takes it for the value."""
+        if not (isinstance(type, AnyFloat) and self.span.text.startswith("0x")):
+            return super().to_type(parser, type)
+        assert isinstance(self.value, int)
+        if self.value.bit_length() > type.bitwidth:
+            parser.raise_error(f"{self.span.text} has more bits than {type}", self.span)
+        return next(type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
+
+
+class ConstantParser(Parser):
+    def _parse_tensor_literal_element(self) -> _Element:
+        element = super()._parse_tensor_literal_element()
+        return _Element(element.is_negative, element.value, element.span)
+
+    def parse_dense_int_or_fp_elements_attr(self, type: Any) -> DenseIntOrFPElementsAttr:
+        start = self.pos
+        self.parse_punctuation("<", " in dense attribute")
+        if self._current_token.kind in (Kind.L_SQUARE, Kind.GREATER):
+            self._resume_from(start)
+            return super().parse_dense_int_or_fp_elements_attr(type)
+        digits = self.parse_optional_str_literal()
+        literal = self._parse_tensor_literal_element() if digits is None else digits
+        self.parse_punctuation(">", " in dense attribute")
+        type = type or self._parse_constant_type()
+        if isinstance(literal, str):
+            return self._dense(type, self._unhex(literal, start), start, packs_bits=True)
+        value = literal.to_type(self, type.element_type)
+        one = DenseIntOrFPElementsAttr.from_list(TensorType(type.element_type, ()), [value])
+        return self._dense(type, one.data.data, start)
+
+    def _parse_constant_type(self) -> Any:
+        self.parse_punctuation(":", " before the type of a constant")
+        return self._parse_dense_literal_type()
+
+    def _unhex(self, digits: str, start: int) -> bytes:
+        if not re.fullmatch(r"0x[0-9a-fA-F]*", digits) or len(digits) % 2:
+            self.raise_error('expected whole bytes in hex, such as "0x0000803F"', start)
+        return bytes.fromhex(digits[2:])
+
+    def _dense(
+        self, type: Any, data: bytes, start: int, *, packs_bits: bool = False
+    ) -> DenseIntOrFPElementsAttr:
+        count, size = prod(type.get_shape()), type.element_type.compile_time_size
+        if packs_bits and type.element_type == i1 and len(data) == -(-count // 8):
+            data = bytes(0xFF * (data[i // 8] >> i % 8 & 1) for i in range(count))
+        if len(data) == size:
+            data *= count if count <= MOST_EXPANDED else 1
+        elif len(data) != count * size:
+            self.raise_error(f"{type} takes {count * size} bytes, but has {len(data)}", start)
+        return DenseIntOrFPElementsAttr(type, BytesAttr(data))
+
+    @cached_property
+    def _resources(self) -> dict[str, str]:
+        """The blobs at the end of the file, by name."""
+        metadata = self.lexer.input.content.partition("{-#")[2]
+        return {name.strip('"'): digits for name, digits in _BLOB.findall(metadata)}
+
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        start = self.pos
+        with self.in_angle_brackets():
+            name = self.parse_identifier_or_str_literal()
+        type = self._parse_constant_type()
+        if name not in self._resources:
+            self.raise_error(
+                f"the file does not hold the values of dense_resource<{name}>;"
+                " export it without eliding constants, or make this one an argument",
+                start,
+            )
+        data = self._unhex(self._resources[name], start)[_ALIGNMENT_BYTES:]
+        return self._dense(type, data, start)
+
+    def _parse_file_metadata_dictionary(self) -> None:
+        """Its resources are in the constants already, and the rest is for other tools."""
+        while self._consume_token().kind is not Kind.FILE_METADATA_END:
+            if self._current_token.kind is Kind.EOF:
+                self.raise_error("expected `#-}`")
