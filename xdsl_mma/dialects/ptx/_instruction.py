@@ -112,6 +112,19 @@ class InstructionOp(IRDLOperation):
         Operation.__init__(self, operands=inputs, result_types=results, properties=properties)
 
     @classmethod
+    def of(
+        cls,
+        modifiers: str,
+        inputs: Sequence[SSAValue],
+        results: Sequence[Attribute],
+        immediates: Sequence[int] = (),
+    ) -> Self:
+        """Builds any instruction alike, whatever constructor its family has."""
+        op = cls.__new__(cls)
+        InstructionOp.__init__(op, modifiers, inputs, results, immediates)
+        return op
+
+    @classmethod
     def spell(cls, modifiers: str) -> str:
         """The whole instruction in the notation of `FORM`."""
         opcode = cls.name.removeprefix("ptx.") + (f".{modifiers}" if modifiers else "")

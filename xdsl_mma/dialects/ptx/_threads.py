@@ -50,7 +50,8 @@ class SpecialRegisterOp(InstructionOp):
 
     name = "ptx.special"
     SYNTAX: ClassVar = (
-        "tid|ntid|ctaid|nctaid|laneid|clusterid|nclusterid|cluster_ctarank|cluster_nctarank [x|y|z]"
+        "tid|ntid|ctaid|nctaid|laneid|clusterid|nclusterid"
+        "|cluster_ctaid|cluster_nctaid|cluster_ctarank|cluster_nctarank [x|y|z]"
     )
     traits = traits_def(Pure())
 

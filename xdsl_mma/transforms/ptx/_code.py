@@ -1,0 +1,233 @@
+"""Builds `ptx` ops register by register, and never the same pure instruction twice."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import repeat
+from typing import Any, NamedTuple, cast
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import IntegerAttr, IntegerType, LocationAttr, UnknownLoc, VectorType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from xdsl_mma.dialects import ptx
+from xdsl_mma.dialects.ptx._instruction import (
+    REGISTER_BITS,
+    InstructionOp,
+    Signature,
+    shape_of,
+    signature,
+)
+
+
+class Reg:
+    """One register of a `ptx` value. A narrower element lies in its low bits, below junk."""
+
+    __slots__ = ("bits", "index", "low", "siblings", "value")
+
+    def __init__(self, value: SSAValue, index: int, siblings: int, bits: int) -> None:
+        self.value, self.index, self.siblings, self.bits = value, index, siblings, bits
+        self.low: Reg | None = None
+        """The narrower register that this one extends."""
+
+
+class Part(NamedTuple):
+    """An element that starts at bit `shift` of a register."""
+
+    reg: Reg
+    shift: int
+
+
+Lane = Reg | Part | int
+"""One element of a value. A number stands for its bits, and is never negative."""
+Column = Sequence[Lane]
+
+_FAMILIES = {op.name[4:]: op for op in ptx.PTX.operations if issubclass(op, InstructionOp)}
+
+
+@cache
+def _instruction(opcode: str) -> tuple[type[InstructionOp], str, Signature]:
+    name = opcode
+    while name not in _FAMILIES:
+        name = name[: name.rindex(".")]
+    modifiers = opcode[len(name) + 1 :]
+    return _FAMILIES[name], modifiers, signature(_FAMILIES[name], modifiers)
+
+
+@cache
+def register_type(count: int, bits: int) -> Attribute:
+    return IntegerType(bits) if count == 1 else VectorType(IntegerType(bits), [count])
+
+
+def registers_of(value: SSAValue) -> list[Reg]:
+    count, bits = shape_of(value.type)
+    return [Reg(value, index, count, bits) for index in range(count)]
+
+
+def place(lane: Reg | Part) -> tuple[Reg, int]:
+    return (lane, 0) if isinstance(lane, Reg) else lane
+
+
+def above(lane: Lane, shift: int) -> Lane:
+    """The element that starts `shift` bits into `lane`."""
+    if isinstance(lane, int):
+        return lane >> shift
+    reg, start = place(lane)
+    return Part(reg, start + shift) if start + shift else reg
+
+
+class Code:
+    """The growing body of one kernel. Opcodes are written as in PTX: `"add.rn.f32"`."""
+
+    def __init__(self, capability: int) -> None:
+        self.capability = capability
+        self.block = Block()
+        self.location: LocationAttr = UnknownLoc()
+        self._entry = self.block
+        self._constants: dict[tuple[int, int], SSAValue] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    def add(self, op: Operation) -> Operation:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Builds into `block`, and forgets afterwards what was computed there."""
+        outer, location, known = self.block, self.location, len(self._known)
+        self.block = block
+        yield
+        self.block, self.location = outer, location
+        while len(self._known) > known:
+            self._known.popitem()
+
+    def _constant(self, number: int, bits: int) -> SSAValue:
+        if (value := self._constants.get((number, bits))) is None:
+            type = register_type(1, bits)
+            attribute = IntegerAttr(number, cast(IntegerType, type), truncate_bits=True)
+            op = arith.ConstantOp.create(
+                result_types=[type], properties={"value": attribute}, location=self.location
+            )
+            if self._entry.first_op is None:
+                self._entry.add_op(op)
+            else:
+                self._entry.insert_op_before(op, self._entry.first_op)
+            value = self._constants[number, bits] = op.result
+        return value
+
+    def value(self, lanes: Column, bits: int) -> SSAValue:
+        """One `ptx` value with `lanes` as its registers and immediates."""
+        return self._gather(self.fit(lanes, bits), bits)
+
+    def _gather(self, lanes: Sequence[Reg | int], bits: int) -> SSAValue:
+        first = lanes[0]
+        if len(lanes) == 1:
+            if isinstance(first, int):
+                return self._constant(first, bits)
+            if first.siblings == 1:
+                return first.value
+        starts: dict[SSAValue, int] = {}
+        positions: list[int] = []
+        total = 0
+        for lane in lanes:
+            if isinstance(lane, int):
+                value, index, size = self._constant(lane, bits), 0, 1
+            else:
+                value, index, size = lane.value, lane.index, lane.siblings
+            if (start := starts.get(value)) is None:
+                start = starts[value] = total
+                total += size
+            positions.append(start + index)
+        if len(starts) == 1 and positions == list(range(total)):
+            return next(iter(starts))
+        if (key := (*starts, *positions)) not in self._known:
+            op = ptx.RegistersOp(list(starts), positions, register_type(len(lanes), bits))
+            self._known[key] = self.add(op).results[0]
+        return self._known[key]
+
+    def fit(self, lanes: Column, bits: int) -> Sequence[Reg | int]:
+        """Each lane as an immediate, or at the bottom of a register of `bits` bits."""
+        odd = [
+            lane
+            for lane in lanes
+            if type(lane) is Part or (type(lane) is Reg and lane.bits != bits)
+        ]
+        if not odd:
+            return cast(Sequence[Reg | int], lanes)
+        groups: dict[tuple[int, int], list[Reg | Part]] = {}
+        for lane in odd:
+            reg, shift = place(lane)
+            groups.setdefault((reg.bits, shift), []).append(lane)
+        fitted: dict[Lane, Reg | int] = {}
+        for (_, shift), group in groups.items():
+            fitted.update(zip(group, self._refit([place(lane)[0] for lane in group], shift, bits)))
+        return [fitted.get(lane, cast(Reg | int, lane)) for lane in lanes]
+
+    def _refit(self, regs: list[Reg], shift: int, bits: int) -> Sequence[Reg | int]:
+        width = regs[0].bits
+        if bits < width and shift == 0 and all(reg.low and reg.low.bits >= bits for reg in regs):
+            return self.fit([reg.low or reg for reg in regs], bits)
+        if bits < width:
+            half, rest = divmod(shift, width // 2)
+            halves = self._map(f"unpack.b{width}", [regs])[half]
+            return self.fit([above(reg, rest) for reg in halves], bits)
+        if bits > width:
+            regs = self.map(f"cvt.u{bits}.u{width}", regs)
+        return self.map(f"shr.u{bits}", regs, shift) if shift else regs
+
+    def in_registers(self, lanes: Column, bits: int) -> Sequence[Reg]:
+        """As `fit`, for the places where PTX takes no immediate."""
+        fitted = self.fit(lanes, bits)
+        numbers = [lane for lane in fitted if type(lane) is int]
+        if not numbers:
+            return cast(Sequence[Reg], fitted)
+        moved = iter(self.map("mov.pred" if bits == 1 else f"mov.b{bits}", numbers))
+        return [next(moved) if isinstance(lane, int) else lane for lane in fitted]
+
+    def map(self, opcode: str, *columns: Column | Reg | int) -> list[Reg]:
+        """A pure instruction on each row of `columns`. A lone lane serves every row."""
+        return self._map(opcode, [[c] if isinstance(c, Reg | int) else c for c in columns])[0]
+
+    def one(self, opcode: str, *lanes: Lane) -> Reg:
+        return self._map(opcode, [[lane] for lane in lanes])[0][0]
+
+    def _map(self, opcode: str, columns: Sequence[Column]) -> Sequence[list[Reg]]:
+        family, modifiers, form = _instruction(opcode)
+        widths = [REGISTER_BITS[letter] for letter in form.inputs]
+        no_immediates = family.name != "ptx.mov", family is ptx.PackOp
+        operands = [
+            self.in_registers(column, bits)
+            if no_immediates[1] or (no_immediates[0] and bits < 32)
+            else self.fit(column, bits)
+            for column, bits in zip(columns, widths, strict=True)
+        ]
+        count = max(map(len, operands), default=1)
+        spread = (c if len(c) == count else repeat(c[0]) for c in operands)
+        rows, known = list(zip(repeat(opcode, count), *spread)), self._known
+        if new := [row for row in dict.fromkeys(rows) if row not in known]:
+            inputs = [
+                self._gather(column[:1] if column.count(column[0]) == len(new) else column, bits)
+                for column, bits in zip(list(zip(*new))[1:], widths)
+            ]
+            types = [register_type(len(new), REGISTER_BITS[letter]) for letter in form.results]
+            op = self.add(family.of(modifiers, inputs, types))
+            known.update(zip(new, zip(*map(registers_of, op.results))))
+        return [[known[row][i] for row in rows] for i in range(len(form.results))]
+
+    def emit(
+        self,
+        opcode: str,
+        *inputs: SSAValue,
+        result: tuple[int, int] | None = None,
+        immediates: Sequence[int] = (),
+    ) -> list[Reg]:
+        """An instruction that is not elementwise. `result` is a count of registers and a width."""
+        family, modifiers, _ = _instruction(opcode)
+        types = [register_type(*result)] if result else []
+        op = self.add(family.of(modifiers, inputs, types, immediates))
+        return registers_of(op.results[0]) if result else []
+
+    def listed(self, lanes: Column, bits: int = 32) -> SSAValue:
+        """The value for a list of registers in braces."""
+        return self._gather(self.in_registers(lanes, bits), bits)
