@@ -1,0 +1,40 @@
+"""Makes the matrix ops of thread-level kernels executable as they stand."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from xdsl_mma.dialects import gpu
+from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms.kernel._levels import DISTRIBUTED, SEQUENTIAL
+
+__all__ = ["MmaLegalizeFragmentsPass"]
+
+
+@dataclass(frozen=True)
+class MmaLegalizeFragmentsPass(Stage):
+    """Leaves only the shapes, types, strides and alignments that the target's instructions take.
+
+    All else passes through a piece of workgroup memory that each subgroup has to itself.
+    """
+
+    name = "mma-legalize-fragments"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        device = self.gpu(op)
+        for kernel in kernels(op):
+            if DISTRIBUTED in kernel.attributes:
+                continue
+            # Most compiles have distributed kernels alone, and need not load these.
+            from xdsl_mma.transforms.gpu._legal_fragments import legalize_fragments
+            from xdsl_mma.transforms.gpu._legal_registers import legalize_registers
+            from xdsl_mma.transforms.gpu._sequential import order_accesses
+            from xdsl_mma.transforms.gpu._subgroup import Subgroup
+
+            assert isinstance(kernel, gpu.FuncOp)
+            subgroup = Subgroup(kernel, device)
+            if kernel.attributes.pop(SEQUENTIAL, None) is not None:
+                order_accesses(subgroup)
+            legalize_fragments(subgroup, self.allow_tf32)
+            legalize_registers(subgroup, self.allow_tf32)
