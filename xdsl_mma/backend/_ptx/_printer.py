@@ -12,7 +12,7 @@ from xdsl_mma._diagnostics import error
 from xdsl_mma.backend._ptx._registers import PREFIXES, Registers, is_register
 from xdsl_mma.dialects import ptx
 from xdsl_mma.dialects.ptx._instruction import InstructionOp, shape_of
-from xdsl_mma.dialects.ptx._threads import SHARED_SYMBOL
+from xdsl_mma.dialects.ptx._threads import LOCAL_SYMBOL, SHARED_SYMBOL
 
 _VERSION = "8.7"
 _BITS = {prefix: bits for bits, prefix in PREFIXES.items()}
@@ -102,6 +102,9 @@ class _Body:
             f"\t.reg .{_TYPES[bits]} {PREFIXES[bits]}<{number}>;"
             for bits, number in sorted(self._registers.counts.items())
         ]
+        if entry.local_bytes is not None:
+            size = entry.local_bytes.value.data
+            declarations.append(f"\t.local .align 16 .b8 {LOCAL_SYMBOL}[{size}];")
         self.lines = [*declarations, "", *self.lines, "\tret;"]
 
     def _line(self, instruction: str, guard: str = "") -> None:

@@ -29,7 +29,7 @@ ENUMS = {
     "ROUND": "rn|rz|rm|rp",
     "INTEGRAL": "rni|rzi|rmi|rpi",
     "COMPARE": "eq|ne|lt|le|gt|ge|equ|neu|ltu|leu|gtu|geu|num|nan",
-    "SPACE": "global|shared|param",
+    "SPACE": "global|shared|local|param",
     "STORED": "u8|b8|b16|b32|b64",
     "LAYOUT": "row|col",
     "MATRIX": "f16|bf16|tf32|f32|f64|e4m3|e5m2|s4|u4|s8|u8|s32",

@@ -49,6 +49,7 @@ class EntryOp(IRDLOperation):
     sym_name = prop_def(SymbolNameConstraint())
     target = prop_def(StringAttr)
     shared_bytes = prop_def(IntegerAttr.constr(i32))
+    local_bytes = opt_prop_def(IntegerAttr.constr(i32))
     reqntid = opt_prop_def(DenseArrayBase.constr(i32))
     maxnreg = opt_prop_def(IntegerAttr.constr(i32))
     minnctapersm = opt_prop_def(IntegerAttr.constr(i32))
@@ -56,7 +57,8 @@ class EntryOp(IRDLOperation):
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
     assembly_format = (
-        "$sym_name `for` $target `shared_bytes` $shared_bytes (`reqntid` $reqntid^)?"
+        "$sym_name `for` $target `shared_bytes` $shared_bytes"
+        " (`local_bytes` $local_bytes^)? (`reqntid` $reqntid^)?"
         " (`maxnreg` $maxnreg^)? (`minnctapersm` $minnctapersm^)? (`cluster` $cluster^)?"
         " attr-dict-with-keyword $body"
     )

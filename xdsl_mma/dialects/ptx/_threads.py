@@ -12,8 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl_mma.dialects.ptx._families import ORDERED
 from xdsl_mma.dialects.ptx._instruction import InstructionOp
 
-SHARED_SYMBOL = "__shared_memory"
-"""The name of the dynamic shared memory."""
+SHARED_SYMBOL, LOCAL_SYMBOL = "__shared_memory", "__local_memory"
 
 
 @irdl_op_definition
@@ -73,6 +72,18 @@ class SharedBaseOp(InstructionOp):
     @classmethod
     def spell(cls, modifiers: str) -> str:
         return f"mov.u32 $W, {SHARED_SYMBOL}"
+
+
+@irdl_op_definition
+class LocalBaseOp(InstructionOp):
+    """The address of the thread's local memory, a multiple of 16."""
+
+    name = "ptx.local_base"
+    traits = traits_def(Pure())
+
+    @classmethod
+    def spell(cls, modifiers: str) -> str:
+        return f"mov.u64 $L, {LOCAL_SYMBOL}"
 
 
 @irdl_op_definition

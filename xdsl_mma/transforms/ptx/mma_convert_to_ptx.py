@@ -1,17 +1,19 @@
 """The last stage for NVIDIA's GPUs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     DenseArrayBase,
+    IntegerAttr,
     IntegerType,
     MemRefType,
     ModuleOp,
     Signedness,
     i32,
 )
-from xdsl.ir import Attribute, BlockArgument
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import gpu, ptx
@@ -41,7 +43,8 @@ _RULES = {
     for name, rule in module.RULES.items()
 }
 _POINTER = IntegerType(64, Signedness.UNSIGNED)
-_BUFFER_ALIGNMENT_BYTES = 128
+_ALIGNMENT_BYTES = {"shared": 128, "local": 16}
+_MOST_LOCAL_BYTES = 512 << 10
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class MmaConvertToPTXPass(Stage):
         try:
             for parameter in source.parameters:
                 _load_parameter(kernel, parameter)
-            shared_bytes = _lay_out_shared_memory(kernel)
+            shared_bytes = _lay_out(kernel, source.workgroup, "shared", target.shared_bytes)
+            local_bytes = _lay_out(kernel, source.private, "local", _MOST_LOCAL_BYTES)
         except UnsupportedError as reason:
             raise error(source, f"{source.name}: {reason}") from None
         if len(source.body.blocks) > 1:
@@ -80,6 +84,8 @@ class MmaConvertToPTXPass(Stage):
             name: source.attributes.get(f"ptx.{name}")
             for name in ("maxnreg", "minnctapersm", "cluster")
         }
+        if local_bytes:
+            directives["local_bytes"] = IntegerAttr(local_bytes, i32)
         if source.block_size:
             directives["reqntid"] = DenseArrayBase.from_list(i32, source.block_size)
         entry = ptx.EntryOp(
@@ -118,19 +124,18 @@ def _load_parameter(kernel: Kernel, parameter: BlockArgument) -> None:
         kernel.lanes[parameter] = truncate(code, loaded, scalar.bits)
 
 
-def _lay_out_shared_memory(kernel: Kernel) -> int:
-    """Places the workgroup attributions, and says how many bytes they take."""
+def _lay_out(kernel: Kernel, buffers: Sequence[SSAValue], space: str, limit_bytes: int) -> int:
+    """Places `buffers` one after another, and says how many bytes they take."""
     total = 0
-    for buffer in kernel.source.workgroup:
+    for buffer in buffers:
         type = memref_type(buffer)
         if not type.has_static_shape():
-            raise UnsupportedError(f"workgroup memory must have a static size, unlike {type}")
-        total += -total % _BUFFER_ALIGNMENT_BYTES
-        kernel.pointers[buffer] = Pointer("shared", kernel.code.one("shared_base"), total)
-        total += -(-type.element_count() * element(type).stored_bits // 8)
-    if total > kernel.target.shared_bytes:
+            raise UnsupportedError(f"{space} memory must have a static size, unlike {type}")
+        total += -total % _ALIGNMENT_BYTES[space]
+        kernel.pointers[buffer] = Pointer(space, kernel.code.one(f"{space}_base"), total)
+        total += -(-max(type.element_count(), 1) * element(type).stored_bits // 8)
+    if total > limit_bytes:
         raise UnsupportedError(
-            f"it needs {total} bytes of shared memory, and {kernel.target.name} has "
-            f"{kernel.target.shared_bytes}"
+            f"it needs {total} bytes of {space} memory, and {kernel.target.name} has {limit_bytes}"
         )
     return total

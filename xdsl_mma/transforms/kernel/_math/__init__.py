@@ -1,0 +1,1 @@
+"""Formulas for the functions that GPUs have no accurate instruction for."""
