@@ -1,7 +1,7 @@
 """Launch programs written by hand, for testing the runtime apart from the compiler."""
 
 import xdsl_mma
-from xdsl_mma._plan import read_plan
+from xdsl_mma._plan import Code, assemble, read_plan
 from xdsl_mma.hardware._gpus import describe
 
 
@@ -19,6 +19,7 @@ def plan_of(
     """The plan of a host function that runs `body`, then launches the kernel `@k`."""
     source = f"""
 module attributes {{gpu.container_module}} {{
+  memref.global "private" constant @table : memref<3xf32> = dense<[1.0, 2.0, 4.0]>
   gpu.module @kernels {{
     gpu.func @k({parameters}) kernel {{
       gpu.return
@@ -35,3 +36,49 @@ module attributes {{gpu.container_module}} {{
   }}
 }}"""
     return read_plan(xdsl_mma.parse(source), describe(target))
+
+
+AXPY = """
+.version 8.0
+.target sm_80
+.address_size 64
+.visible .entry axpy(.param .f32 a, .param .u64 x, .param .u64 y, .param .s64 step)
+{
+  .reg .b32 %r;
+  .reg .b64 %d<6>;
+  .reg .f32 %f<3>;
+  mov.u32 %r, %ctaid.x;
+  cvt.u64.u32 %d0, %r;
+  ld.param.f32 %f0, [a];
+  ld.param.u64 %d1, [x];
+  ld.param.u64 %d2, [y];
+  ld.param.s64 %d3, [step];
+  shl.b64 %d0, %d0, 2;
+  mad.lo.s64 %d4, %d0, %d3, %d1;
+  add.s64 %d5, %d2, %d0;
+  ld.global.f32 %f1, [%d4];
+  ld.global.f32 %f2, [%d5];
+  fma.rn.f32 %f2, %f0, %f1, %f2;
+  st.global.f32 [%d5], %f2;
+  ret;
+}
+"""
+X, Y = "memref<?xf32, strided<[?]>>", "memref<?xf32>"
+
+
+def axpy(body="", returned=None, x="%x"):
+    """The program `y += a * x`, where `x` has any stride and `y` is aligned to 16 bytes."""
+    plan = plan_of(
+        f"%a: f32, %x: {X}, %y: {Y}",
+        f"""{body}
+        %base, %offset, %n, %step = memref.extract_strided_metadata {x}
+            : {X} -> memref<f32>, index, index, index
+        %m = memref.dim %y, %c0 : {Y}
+        %same = arith.cmpi eq, %n, %m : index
+        cf.assert %same, "x and y must be as long" """,
+        parameters=f"%a: f32, %x: {X} {{mma.readonly}}, %y: {Y} {{mma.align = 16}}, %s: index",
+        operands=f"%a : f32, {x} : {X}, %y : {Y}, %step : index",
+        grid="%n, %c1, %c1",
+        returned=returned,
+    )
+    return assemble(plan, {"k": Code("axpy", AXPY, schedule={"warps": 1})}, ["a remark"])

@@ -5,12 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects import cf, func, memref
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, NoneAttr, StridedLayoutAttr
+from xdsl.dialects.builtin import (
+    DenseIntOrFPElementsAttr,
+    IntegerAttr,
+    MemRefType,
+    ModuleOp,
+    NoneAttr,
+    StridedLayoutAttr,
+)
 from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
 from xdsl_mma._diagnostics import CompileError, error, position
 from xdsl_mma._plan.arithmetic import Arithmetic
+from xdsl_mma._plan.constants import encode_constant
 from xdsl_mma._plan.views import Strided, follow, mixed
 from xdsl_mma.dialects import gpu, tile
 from xdsl_mma.hardware._gpus import Gpu
@@ -65,7 +73,9 @@ class _HostReader:
             sizes=self._math.formulas(self._used),
             checks=tuple(self._checks.values()),
             buffers=tuple(
-                replace(buffer, role="result") if buffer.name in returned else buffer
+                replace(buffer, role="result")
+                if buffer.name in returned and buffer.contents is None
+                else buffer
                 for buffer in self._buffers
             ),
             kernels=tuple(self._launches),
@@ -121,7 +131,9 @@ class _HostReader:
         elif isinstance(op, cf.AssertOp):
             self._require(op, self._scalars[op.operands[0]], op.msg.data)
         elif isinstance(op, memref.AllocOp):
-            self._allocate(op)
+            self._allocate(op, op.dynamic_sizes)
+        elif isinstance(op, memref.GetGlobalOp):
+            self._allocate(op, (), self._contents(op))
         elif op.name in ("memref.dealloc", "ptx.tensor_map", "tile.flatten"):
             pass
         elif source is not None:
@@ -145,7 +157,7 @@ class _HostReader:
             self._scalars.update(
                 zip(op.results[1:], (source.offset, *source.shape, *source.strides))
             )
-        elif view := follow(op, source, self._scalars.__getitem__, self._math):
+        elif view := follow(op, source, self._size, self._math):
             self._views.update(dict.fromkeys(op.results, view))
         else:
             raise _unreadable(op)
@@ -160,15 +172,31 @@ class _HostReader:
             )
             self._used.append(holds)
 
-    def _allocate(self, op: memref.AllocOp) -> None:
-        type = op.memref.type
-        if not isinstance(type.layout, NoneAttr):
+    def _allocate(
+        self, op: Operation, sizes: Sequence[SSAValue], contents: str | None = None
+    ) -> None:
+        (result,) = op.results
+        if not (isinstance(type := result.type, MemRefType) and isinstance(type.layout, NoneAttr)):
             raise error(op, f"the host cannot allocate {type}; leave out the layout")
-        shape = mixed(type.get_shape(), (self._scalars[size] for size in op.dynamic_sizes))
-        buffer = Buffer(f"buffer{len(self._buffers)}", self._element(op, type), shape)
-        self._buffers.append(buffer)
+        name, shape = f"buffer{len(self._buffers)}", mixed(type.get_shape(), map(self._size, sizes))
+        role = "scratch" if contents is None else "constant"
+        self._buffers.append(Buffer(name, self._element(op, type), shape, role, contents))
         self._used += shape
-        self._views[op.memref] = Strided(buffer.name, 0, 0, shape, self._math.dense_strides(shape))
+        self._views[result] = Strided(name, 0, 0, shape, self._math.dense_strides(shape))
+
+    def _contents(self, op: memref.GetGlobalOp) -> str:
+        definition = SymbolTable.lookup_symbol(op, op.name_)
+        if not (
+            isinstance(definition, memref.GlobalOp)
+            and definition.constant is not None
+            and isinstance(dense := definition.initial_value, DenseIntOrFPElementsAttr)
+        ):
+            raise error(op, f"{op.name_} must be a constant with dense elements, or an argument")
+        element = self._element(op, op.memref.type)
+        return encode_constant(dense, element, element_bits(element, self._target.language))
+
+    def _size(self, value: SSAValue) -> Size:
+        return self._scalars[value]
 
     def _view(self, op: Operation, value: SSAValue) -> View:
         if (view := self._views.get(value)) is None:

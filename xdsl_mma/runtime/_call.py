@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xdsl_mma.runtime import _sizes
 from xdsl_mma.runtime._elements import ELEMENTS, accepts, element_bits, is_float, numpy_dtype
 from xdsl_mma.runtime._errors import RunError
@@ -18,6 +20,8 @@ from xdsl_mma.runtime._manifest import (
     View,
 )
 from xdsl_mma.runtime._sizes import Size, dense_strides, span
+
+_LARGEST_GRID = ((1 << 31) - 1, 65535, 65535)
 
 
 class Layout(NamedTuple):
@@ -96,8 +100,6 @@ def overlap(written: Argument, other: Argument) -> RunError:
 
 def scalar_bits(argument: Argument, value: Any, language: str) -> int:
     """The bits of a scalar argument as a signed number, but 0 or 1 for an `i1`."""
-    import numpy as np
-
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     whole = isinstance(value, int | np.integer | np.bool_)
@@ -136,12 +138,26 @@ class Call:
         for buffer in manifest.buffers:
             self.memory_bytes.append(self._bytes(buffer.type, prod(self._counts(buffer.shape))))
         grids = [self._counts(launch.grid) for launch in manifest.kernels]
+        for grid in filter(all, grids):
+            if any(size > limit for size, limit in zip(grid, _LARGEST_GRID)):
+                raise self._refusal(f"a grid of {grid} exceeds the largest, {_LARGEST_GRID}")
         self.launches = [
             BoundLaunch(index, launch, grid, tuple(map(self._bind, launch.parameters)))
             for index, (launch, grid) in enumerate(zip(manifest.kernels, grids))
             if all(grid)
         ]
         self.results = [self._region(view) for view in manifest.results]
+
+    def written_memories(self) -> list[int]:
+        return sorted(
+            {
+                value.memory
+                for bound in self.launches
+                for parameter, value in zip(bound.launch.parameters, bound.values)
+                if isinstance(value, Region) and not isinstance(parameter, ScalarParameter)
+                if parameter.written
+            }
+        )
 
     def _evaluate_sizes(self) -> None:
         divided_by_zero = False

@@ -30,6 +30,12 @@ def flaws(manifest: Manifest) -> Iterator[str]:
     for argument in manifest.arguments:
         yield from _argument_flaws(argument)
 
+    for buffer in manifest.buffers:
+        if not _is_base64(buffer.contents or "") or (buffer.contents is None) == (
+            buffer.role == "constant"
+        ):
+            yield f"buffer {buffer.name!r} must have contents in base 64 if it is a constant"
+
     defined: set[str] = set()
     for name, formula in manifest.sizes.items():
         if not _is_formula(formula, defined, manifest.arguments):
@@ -58,6 +64,10 @@ def flaws(manifest: Manifest) -> Iterator[str]:
     for launch in manifest.kernels:
         found = _launch_flaws(launch, manifest.language == "spirv", read_only)
         yield from (f"kernel {launch.entry!r} {flaw}" for flaw in found)
+
+
+def _is_base64(text: str) -> bool:
+    return len(text) % 4 == 0 and re.fullmatch(r"[A-Za-z0-9+/]*+={0,2}", text) is not None
 
 
 def _argument_flaws(argument: Argument) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Runs a call's launches on memory of the host: with the PTX simulator, or with Vulkan."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +9,8 @@ from xdsl_mma.runtime._call import BoundLaunch, Call, Region
 from xdsl_mma.runtime._elements import ELEMENTS, is_float, numpy_dtype
 from xdsl_mma.runtime._manifest import Parameter, ScalarParameter, TensorMapParameter
 from xdsl_mma.runtime._staging import Bytes, region_bytes, strided
-
-if TYPE_CHECKING:
-    from xdsl_mma.runtime._vulkan.job import Dispatch
+from xdsl_mma.runtime._vulkan.client import run_dispatches
+from xdsl_mma.runtime._vulkan.job import Dispatch
 
 
 def scalar_bytes(parameter: ScalarParameter, bits: int) -> bytes:
@@ -54,25 +53,15 @@ def run_on_vulkan(
     binaries: Sequence[bytes], call: Call, memories: Sequence[Bytes], device: str | None
 ) -> str:
     """Returns the name of the device."""
-    from xdsl_mma.runtime._vulkan.client import run_dispatches
-
     dispatches = [
         _dispatch(binaries[bound.index], bound, call.manifest.subgroup_size)
         for bound in call.launches
     ]
-    written = {
-        value.memory
-        for bound in call.launches
-        for parameter, value in zip(bound.launch.parameters, bound.values)
-        if isinstance(value, Region) and not isinstance(parameter, ScalarParameter)
-        if parameter.written
-    }
-    return run_dispatches(dispatches, [memory.data for memory in memories], sorted(written), device)
+    buffers = [memory.data for memory in memories]
+    return run_dispatches(dispatches, buffers, call.written_memories(), device)
 
 
-def _dispatch(binary: bytes, bound: BoundLaunch, subgroup_size: int) -> "Dispatch":
-    from xdsl_mma.runtime._vulkan.job import Dispatch
-
+def _dispatch(binary: bytes, bound: BoundLaunch, subgroup_size: int) -> Dispatch:
     launch, bindings = bound.launch, []
     push = bytearray(launch.push_constant_bytes or 0)
     for parameter, value in zip(launch.parameters, bound.values):

@@ -22,12 +22,14 @@ class Argument:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Memory that the launcher allocates, for results or as scratch."""
+    """Memory that the launcher allocates."""
 
     name: str
     type: str
     shape: tuple[Size, ...]
-    role: Literal["result", "scratch"] = "scratch"
+    role: Literal["result", "scratch", "constant"] = "scratch"
+    contents: str | None = None
+    """Of a constant: bytes in base 64, repeated until the buffer is full."""
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from xdsl_mma.runtime._errors import NoDeviceError, RunError
 from xdsl_mma.runtime._manifest import Manifest
+
+if TYPE_CHECKING:
+    from xdsl_mma.runtime._runner import Runner
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,6 @@ class Kernel:
     block: tuple[int, int, int]
     """The threads of one block."""
     shared_bytes: int
-
-
-@dataclass
-class Report:
-    """Where a run took place, and what the simulator counted in each launch."""
-
-    device: str = ""
-    counters: list[Any] = field(default_factory=list)
 
 
 class Program:
@@ -65,30 +60,18 @@ class Program:
         """Executes the kernels, returns the results, and updates `memref` arguments in place.
 
         It uses a GPU that can run them if there is one, else the PTX simulator or lavapipe;
-        `device` insists on either. Raises RunError, or KernelFault from the simulator.
+        `device` insists on either. Arrays on a GPU are used where they are, on their library's
+        current stream, and give results of their kind.
+        Raises RunError, or KernelFault from the simulator.
         """
-        return self._run(arguments, device, Report())
+        return self._runner.run(arguments, device)
 
-    def _run(self, arguments: Sequence[Any], device: str | None, report: Report) -> tuple[Any, ...]:
-        from xdsl_mma.runtime._call import Call, check_count
-        from xdsl_mma.runtime._executors import run_on_vulkan, simulate
-        from xdsl_mma.runtime._staging import Bytes, run_staged
+    @cached_property
+    def _runner(self) -> "Runner":
+        from xdsl_mma.runtime._runner import Runner  # Compiling needs neither it nor NumPy.
 
-        if device not in (None, "cpu", "gpu"):
-            raise RunError(f'device must be "cpu", "gpu" or None; got {device!r}')
-        check_count(self._manifest, len(arguments))
-
-        def execute(call: Call, memories: Sequence[Bytes]) -> None:
-            if self._manifest.language == "spirv":
-                binaries = [kernel.binary or b"" for kernel in self.kernels]
-                report.device = run_on_vulkan(binaries, call, memories, device)
-            elif device == "gpu":
-                raise NoDeviceError("there is no NVIDIA GPU")
-            else:
-                report.device = "the PTX simulator"
-                report.counters = simulate([kernel.text for kernel in self.kernels], call, memories)
-
-        return run_staged(self._manifest, arguments, execute)
+        binaries = [kernel.binary for kernel in self.kernels if kernel.binary is not None]
+        return Runner(self._manifest, [kernel.text for kernel in self.kernels], binaries)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes each kernel and `manifest.json`. If that fails, what was there stays whole."""

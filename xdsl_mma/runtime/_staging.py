@@ -3,6 +3,7 @@
 The caller's arrays change only once every kernel has finished without a fault.
 """
 
+from base64 import b64decode
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from xdsl_mma.runtime._call import (
     scalar_bits,
     wrong_strides,
 )
+from xdsl_mma.runtime._dlpack import to_numpy
 from xdsl_mma.runtime._elements import element_bits, numpy_dtype
 from xdsl_mma.runtime._errors import RunError
 from xdsl_mma.runtime._manifest import Argument, Manifest
@@ -36,7 +38,7 @@ _POISON = 0xFF  # NaN in every float type, so that an element no kernel wrote st
 
 def run_staged(manifest: Manifest, values: Sequence[Any], execute: Executor) -> tuple[Any, ...]:
     language, declared = manifest.language, manifest.arguments
-    arrays = {i: _array(a, values[i]) for i, a in enumerate(declared) if a.shape is not None}
+    arrays = {i: host_array(a, values[i]) for i, a in enumerate(declared) if a.shape is not None}
     _check_written(declared, arrays)
     layouts = {i: _layout(declared[i], array) for i, array in arrays.items()}
     given = [layouts.get(i) or scalar_bits(a, values[i], language) for i, a in enumerate(declared)]
@@ -49,6 +51,9 @@ def run_staged(manifest: Manifest, values: Sequence[Any], execute: Executor) -> 
     }
     for i, array in arrays.items():
         _store(array, memories, regions[i], language)
+    for buffer, memory in zip(manifest.buffers, memories[len(declared) :]):
+        if buffer.contents is not None:
+            memory[:] = constant_bytes(buffer.contents, memory.size)
     execute(call, memories)
     for i, array in arrays.items():
         if declared[i].written:
@@ -56,13 +61,11 @@ def run_staged(manifest: Manifest, values: Sequence[Any], execute: Executor) -> 
     return tuple(_load(memories, region, language) for region in call.results)
 
 
-def _array(argument: Argument, value: Any) -> NDArray[Any]:
+def host_array(argument: Argument, value: Any) -> NDArray[Any]:
     if not isinstance(value, np.ndarray):
         if isinstance(value, np.generic) and not argument.written:
             value = np.asarray(value)
         elif hasattr(value, "__dlpack__"):
-            from xdsl_mma.runtime._dlpack import to_numpy
-
             value = to_numpy(value, argument.name)
         else:
             raise RunError(
@@ -91,14 +94,25 @@ def _layout(argument: Argument, array: NDArray[Any]) -> Layout:
     given = Layout(array.shape, tuple(-1 if s % size else s // size for s in array.strides))
     if layout := fitting_layout(argument, given):
         return layout
-    strides, reach = list(argument.strides or dense_strides(array.shape)), 1
-    for axis in sorted(reversed(range(array.ndim)), key=lambda a: (strides[a] is None, strides[a])):
-        stride = strides[axis] = reach if strides[axis] is None else strides[axis]
-        assert stride is not None
-        if argument.written or (stride < reach and array.shape[axis] > 1):
-            raise wrong_strides(argument, given)
-        reach += (array.shape[axis] - 1) * stride
-    return Layout(array.shape, tuple(stride or 0 for stride in strides))
+    layout = spaced_layout(argument, array.shape)
+    steps = sorted((stride, n) for n, stride in zip(*layout) if n > 1)
+    # Elements that share a place could not be told apart in the copy.
+    crowded = any(
+        stride <= sum(s * (n - 1) for s, n in steps[:i]) for i, (stride, _) in enumerate(steps)
+    )
+    if argument.written or crowded:
+        raise wrong_strides(argument, given)
+    return layout
+
+
+def spaced_layout(argument: Argument, shape: tuple[int, ...]) -> Layout:
+    """The declared strides, with each dynamic one wide enough to step over the other axes."""
+    declared = argument.strides or dense_strides(shape)
+    strides = [stride or 0 for stride in declared]
+    for axis in reversed(range(len(shape))):
+        if declared[axis] is None:
+            strides[axis] = max(1, span(shape, strides))
+    return Layout(shape, tuple(strides))
 
 
 def _allocate(size: int) -> Bytes:
@@ -108,6 +122,10 @@ def _allocate(size: int) -> Bytes:
         raise RunError(f"there is no room for an array of {size} bytes") from None
     start = -padded.ctypes.data % _ALIGNMENT
     return padded[start : start + size]
+
+
+def constant_bytes(contents: str, size: int) -> Bytes:
+    return np.resize(np.frombuffer(b64decode(contents), np.uint8), size)
 
 
 def region_bytes(memories: Sequence[Bytes], region: Region) -> Bytes:

@@ -147,9 +147,17 @@ def feature_names(structure: Any) -> list[str]:
     return [name for name, _ in structure._fields_[2:] if not name.startswith("_")]
 
 
+def _array_of(kind: Any, count: int) -> Any:
+    return kind * count
+
+
 def pointer(*items: Any) -> c_void_p:
     """The address of a new array of `items`. It keeps them alive, and so does a field set to it."""
-    return ctypes.cast((type(items[0]) * len(items))(*items), c_void_p) if items else c_void_p()
+    return (
+        ctypes.cast(_array_of(type(items[0]), len(items))(*items), c_void_p)
+        if items
+        else c_void_p()
+    )
 
 
 def strings(names: Sequence[str]) -> c_void_p:
@@ -194,6 +202,6 @@ class Loader:
         """Calls a function whose last two parameters receive a count and as many items."""
         count = c_uint32()
         self.do(name, *args, byref(count), None)
-        items = ctypes.ARRAY(kind, count.value)(*(kind() for _ in range(count.value)))
+        items = _array_of(kind, count.value)(*(kind() for _ in range(count.value)))
         self.do(name, *args, byref(count), items)
         return list(items)[: count.value]

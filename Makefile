@@ -1,0 +1,42 @@
+# Everything is installed under this folder, into .venv and .tools. Nothing needs root.
+PYTHON ?= python3
+BIN := .venv/bin
+export XDSL_MMA_TOOLS ?= $(CURDIR)/.tools
+
+EXAMPLE := examples/linear_bias_gelu.mlir
+
+.PHONY: demo test lint bench tools clean
+
+demo: tools
+	$(BIN)/xdsl-mma check $(EXAMPLE) --target sm_80
+	$(BIN)/xdsl-mma check $(EXAMPLE) --target vulkan
+
+test: tools .venv/test.installed
+	$(BIN)/lit --succinct --verbose --show-unsupported tests/filecheck
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+	$(BIN)/lint-imports
+
+bench: tools
+	$(BIN)/python benchmarks/matmul.py
+
+tools: .venv/cuda.installed
+	$(BIN)/xdsl-mma tools install
+
+clean:
+	rm -rf .venv .tools build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# Each of these files says that the package is installed with the extra of that name.
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+.NOTPARALLEL:

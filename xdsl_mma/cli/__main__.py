@@ -1,0 +1,3 @@
+from xdsl_mma.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,129 @@
+"""The commands and their flags. Command NAME is `main(arguments)` in the module `_NAME`."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from xdsl_mma.hardware._gpus import describe
+from xdsl_mma.hardware._options import OptionError, Options
+
+
+def _target(text: str) -> str:
+    try:
+        describe(text)
+    except OptionError as problem:
+        raise ArgumentTypeError(str(problem)) from None
+    return text
+
+
+def _three_sizes(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d{1,9}([,x]\d{1,9}){2}", text):
+        raise ArgumentTypeError(f"expected three sizes, such as 128,128,32; got {text!r}")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,18}", text):
+        raise ArgumentTypeError(f"expected a whole number; got {text!r}")
+    return int(text)
+
+
+_HELP = {
+    "target": "sm_75, sm_80, sm_86, sm_89, sm_90a, sm_120, vulkan, vulkan:... or lavapipe",
+    "function": "which function, when the module has several",
+    "instruction": "wmma, mma.sync, wgmma or cooperative-matrix",
+    "tile": "one block's share of a contraction",
+    "warps": "how many warps of a block multiply",
+    "stages": "how many steps of K shared memory holds",
+    "split_k": "how many blocks share the sum over K of one tile",
+    "block_group": "how many rows of tiles are finished together",
+    "tma": "load with the tensor memory accelerator",
+    "specialize": "leave the loads to a warpgroup of their own",
+    "persistent": "launch one block per multiprocessor",
+    "cluster": "blocks per cluster, which share loads",
+    "tma_store": "store with the tensor memory accelerator",
+    "allow_tf32": "let f32 contractions round their operands to tf32",
+    "fast_math": "allow reassociation and approximate math functions",
+}
+_READING: dict[Any, dict[str, Any]] = {
+    str: {"type": _target},
+    str | None: {"metavar": "NAME"},
+    int | None: {"type": int, "metavar": "N"},
+    tuple[int, ...] | None: {"type": _three_sizes, "metavar": "M,N,K"},
+    bool | None: {"action": BooleanOptionalAction},
+    bool: {"action": "store_true"},
+}
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def chosen_options(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of `compile` that the user gave as flags."""
+    given = {field.name: getattr(arguments, field.name) for field in fields(Options)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="xdsl-mma",
+        description="A tensor-core compiler: linalg and vector in, PTX and SPIR-V out.",
+        epilog="Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    def compiling(name: str, summary: str, **file: Any) -> ArgumentParser:
+        sub = command(name, summary)
+        file = {"metavar": "FILE", "help": "MLIR text; - reads standard input"} | file
+        sub.add_argument("file", **file)
+        group = sub.add_argument_group("options of the compiler")
+        for field in fields(Options):
+            reading = _READING[field.type]
+            group.add_argument(
+                flag(field.name), default=None, help=_HELP.get(field.name), **reading
+            )
+        group.add_argument("--tuning", type=Path, metavar="RECORD", help="what `tune` wrote")
+        return sub
+
+    def seeded(sub: ArgumentParser) -> None:
+        sub.add_argument("--seed", type=_count, default=0, help="of the random inputs")
+        sub.add_argument("--size", type=_count, metavar="N", help="of every dynamic dimension")
+        sub.add_argument("--inputs", type=Path, metavar="IN.npz", help="instead of random ones")
+        sub.add_argument("--tolerance", type=float, help="default: by the narrowest float type")
+
+    device: dict[str, Any] = {"choices": ("cpu", "gpu"), "help": "default: a GPU if one can run it"}
+
+    sub = compiling("compile", "write each kernel and manifest.json")
+    sub.add_argument("-o", "--output", metavar="DIR", default="-", help="default: print the text")
+
+    sub = compiling("check", "compile, validate, run, and compare with the interpreter")
+    seeded(sub)
+    sub.add_argument("--device", **device)
+    sub.add_argument("--validate-only", action="store_true", help="run nothing")
+
+    either = {"metavar": "FILE_OR_DIR", "help": "MLIR text, or a folder that `compile` wrote"}
+    sub = compiling("run", "run on the arrays in0, in1, ... and write out0, ...", **either)
+    sub.add_argument("--inputs", type=Path, metavar="IN.npz")
+    sub.add_argument("-o", "--output", type=Path, metavar="OUT.npz", required=True)
+    sub.add_argument("--device", **device)
+
+    sub = compiling("tune", "search schedules on an NVIDIA GPU, and record the best")
+    seeded(sub)
+    sub.add_argument(
+        "-o", "--output", type=Path, metavar="RECORD", help="default: FILE.tuning.json"
+    )
+    sub.add_argument("--seconds", type=float, default=300, help="stop after about this long")
+
+    sub = compiling("bench", "time beside cuBLAS; without a GPU, report what bears on speed")
+    seeded(sub)
+
+    sub = command("tools", "fetch the validators and lavapipe")
+    sub.add_argument("action", choices=("install",))
+    command("doctor", "say which tools and devices are present, and how to get the rest")
+    return parser

@@ -1,0 +1,105 @@
+"""Compares a program's outputs with the interpreter's."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.type import get_element_type_or_self as element_type
+
+import xdsl_mma
+from xdsl_mma.cli._arrays import laid_out, outputs_of, read_inputs, seeded_inputs
+from xdsl_mma.runtime import Program
+from xdsl_mma.runtime._manifest import Manifest
+from xdsl_mma.runtime._runner import Report
+
+_BY_TYPE = {"f64": 1e-10, "f32": 1e-4, "f16": 1e-2, "bf16": 4e-2}
+_APPROXIMATE = 4e-3
+_FP8_STEP = 0.25
+
+
+def _tolerance(module: ModuleOp, options: dict[str, Any]) -> float:
+    """Some ten roundings in the narrowest float type that `module` computes in."""
+    types = {result.type for op in module.walk() for result in op.results}
+    names = {str(element_type(type)) for type in types}
+    least = _APPROXIMATE if options.get("fast_math") or options.get("allow_tf32") else 0.0
+    return max([least, *(_BY_TYPE.get(name, 0.0) for name in names)])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    holds: bool
+    text: str
+
+
+class Trial:
+    """The inputs that a command's flags ask for, and what `module` makes of them."""
+
+    def __init__(
+        self, manifest: Manifest, module: ModuleOp, options: dict[str, Any], arguments: Namespace
+    ) -> None:
+        self._manifest, self._module, self._function = manifest, module, options.get("function")
+        asked = arguments.tolerance
+        self._tolerance = _tolerance(module, options) if asked is None else asked
+        if arguments.inputs:
+            self._inputs = read_inputs(manifest, arguments.inputs)
+        else:
+            self._inputs = seeded_inputs(manifest, arguments.seed, arguments.size)
+
+    def inputs(self) -> list[NDArray[Any]]:
+        """Fresh copies, since a run may write them."""
+        return list(map(laid_out, self._manifest.arguments, self._inputs))
+
+    @cached_property
+    def _expected(self) -> list[NDArray[Any]]:
+        inputs = self.inputs()
+        results = xdsl_mma.interpret(self._module, *inputs, function=self._function)
+        return outputs_of(self._manifest, inputs, results)
+
+    def judge(
+        self, program: Program, device: str | None, report: Report | None = None
+    ) -> list[Comparison]:
+        inputs = self.inputs()
+        got = outputs_of(self._manifest, inputs, program._runner.run(inputs, device, report))
+        pairs = zip(got, self._expected, strict=True)
+        return [compare(g, np.asarray(e), self._tolerance) for g, e in pairs]
+
+
+def compare(got: NDArray[Any], expected: NDArray[Any], tolerance: float) -> Comparison:
+    """An error is measured against the expected value plus the root mean square of them all."""
+    if got.shape != expected.shape:
+        return Comparison(False, f"has shape {got.shape}, not {expected.shape}")
+    if "float" not in expected.dtype.name:
+        return _verdict(got, expected, got.astype(expected.dtype) != expected, "is exact")
+    is_fp8 = expected.dtype.itemsize == 1
+    with np.errstate(all="ignore"):
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        finite = expected[np.isfinite(expected)]
+        peak = np.abs(finite).max(initial=0.0)
+        typical = peak * np.sqrt(np.mean((finite / peak) ** 2)) if peak else 0.0
+        same = (got == expected) | np.isnan(got) & np.isnan(expected)
+        errors = np.where(same, 0.0, np.abs(got - expected) / (np.abs(expected) + typical))
+        wrong = ~(errors <= tolerance)
+        if is_fp8:  # The least difference may round to the next value.
+            wrong &= ~(np.abs(got - expected) <= _FP8_STEP * np.abs(expected))
+    largest = errors.max(initial=0.0)
+    text = (
+        f"agrees: largest error {largest:.1e}, tolerance {tolerance:.0e}" if largest else "is exact"
+    )
+    if finite.size < expected.size:
+        text += f" ({expected.size - finite.size} of {expected.size} values are NaN or infinite)"
+    return _verdict(got, expected, wrong, text)
+
+
+def _verdict(got: NDArray[Any], expected: NDArray[Any], wrong: Any, otherwise: str) -> Comparison:
+    if not wrong.any():
+        return Comparison(True, otherwise)
+    first = tuple(map(int, np.argwhere(wrong)[0]))
+    return Comparison(
+        False,
+        f"has {wrong.sum()} of {wrong.size} values wrong, "
+        f"first at {list(first)}: {got[first]} instead of {expected[first]}",
+    )

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through the CUDA driver and NVIDIA's bindings for it."""

@@ -1,0 +1,121 @@
+"""Finds the GPUs, and turns the driver's results into exceptions."""
+
+import ctypes
+import sys
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any
+
+from xdsl_mma.runtime._errors import NoDeviceError, RunError
+from xdsl_mma.runtime._manifest import Manifest
+
+DEFAULT_STREAM = 0
+
+_TARGETS = {120: "sm_120", 89: "sm_89", 86: "sm_86", 80: "sm_80", 75: "sm_75"}
+
+
+@cache
+def bindings() -> Any:
+    """The module `cuda.bindings.driver`."""
+    return import_module("cuda.bindings.driver")
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Calls the driver, and returns what follows the status, if anything does."""
+    status, *results = getattr(bindings(), name)(*arguments)
+    if status:
+        raise failure(name, status)
+    return results[0] if results else None
+
+
+def failure(name: str, status: Any) -> RunError:
+    return RunError(f"the CUDA driver answered {name} with {status.name}")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    name: str
+    capability: int
+    """The compute capability, times ten."""
+    shared_bytes: int
+
+    @property
+    def target(self) -> str:
+        """The best target to compile for."""
+        usable = (name for least, name in _TARGETS.items() if least <= self.capability)
+        return "sm_90a" if self.capability == 90 else next(usable, f"sm_{self.capability}")
+
+    @cached_property
+    def context(self) -> Any:
+        """The primary context, which PyTorch, JAX and CuPy use too."""
+        return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self.ordinal))
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self.context)
+
+    def __exit__(self, *_: object) -> None:
+        bindings().cuCtxPopCurrent()
+
+    def obstacle(self, manifest: Manifest) -> str | None:
+        """Why this GPU cannot run the program, if it cannot."""
+        target = manifest.target
+        least = int(target.removeprefix("sm_").removesuffix("a"))
+        if self.capability < least or (target.endswith("a") and self.capability != least):
+            return f"{self.name} cannot run code for {target}; compile for {self.target}"
+        shared_bytes = max((launch.shared_bytes for launch in manifest.kernels), default=0)
+        if shared_bytes > self.shared_bytes:
+            return (
+                f"{self.name} has {self.shared_bytes} bytes of shared memory, not {shared_bytes}; "
+                f"compile for {self.target}"
+            )
+        return None
+
+
+def gpus() -> tuple[Gpu, ...]:
+    """Raises NoDeviceError, with what is missing, if there is none."""
+    if isinstance(found := _search(), str):
+        raise NoDeviceError(found)
+    return found
+
+
+@cache
+def _search() -> tuple[Gpu, ...] | str:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "there is no NVIDIA driver on this machine"
+    try:
+        call("cuInit", 0)
+        return tuple(map(_describe, range(call("cuDeviceGetCount")))) or "there is no NVIDIA GPU"
+    except ImportError:
+        return (
+            'NVIDIA\'s bindings are missing; install them with `pip install "cuda-bindings>=12.9"`'
+        )
+    except (RunError, RuntimeError) as problem:
+        return f"there is no usable NVIDIA GPU ({problem})"
+
+
+def _describe(ordinal: int) -> Gpu:
+    device, attributes = call("cuDeviceGet", ordinal), bindings().CUdevice_attribute
+    major, minor, shared_bytes = (
+        call("cuDeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+        for name in (
+            "COMPUTE_CAPABILITY_MAJOR",
+            "COMPUTE_CAPABILITY_MINOR",
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+        )
+    )
+    name = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
+    return Gpu(ordinal, name, 10 * major + minor, shared_bytes)
+
+
+def gpu_for(manifest: Manifest) -> Gpu:
+    """The first GPU that can run the program. Raises NoDeviceError."""
+    obstacles = []
+    for gpu in gpus():
+        if (obstacle := gpu.obstacle(manifest)) is None:
+            return gpu
+        obstacles.append(obstacle)
+    raise NoDeviceError("; ".join(obstacles))

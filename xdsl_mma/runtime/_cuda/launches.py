@@ -1,0 +1,94 @@
+"""Makes the launches of a call ready for the driver. The GPU's context must be current.
+
+Modules and constants stay loaded for good: a captured graph may use them long after their program
+is gone.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from xdsl_mma.runtime._call import Call, Region
+from xdsl_mma.runtime._cuda.driver import DEFAULT_STREAM, Gpu, bindings, call, failure
+from xdsl_mma.runtime._elements import ELEMENTS
+from xdsl_mma.runtime._errors import RunError
+from xdsl_mma.runtime._manifest import Parameter, TensorMapParameter
+from xdsl_mma.runtime._staging import constant_bytes
+
+_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+
+@cache
+def _function(_gpu: Gpu, text: str, entry: str, shared_bytes: int) -> Any:
+    try:
+        module = call("cuModuleLoadData", text.encode() + b"\0")
+    except RunError as problem:
+        raise RunError(f"cannot load {entry}: {problem}; is the driver too old?") from None
+    function = call("cuModuleGetFunction", module, entry.encode())
+    most_shared = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    call("cuFuncSetAttribute", function, most_shared, shared_bytes)
+    return function
+
+
+@cache
+def constant_address(_gpu: Gpu, contents: str, size: int) -> int:
+    address = call("cuMemAlloc", max(size, 1))
+    call("cuMemcpyHtoD", address, constant_bytes(contents, size).ctypes.data, size)
+    call("cuStreamSynchronize", DEFAULT_STREAM)  # The copy may return before it lands.
+    return int(address)
+
+
+@lru_cache(maxsize=1024)
+def _tensor_map(address: int, region: Region, box: tuple[int, ...], swizzle_bytes: int) -> Any:
+    """Loads and stores only move bits, so an unsigned type of the right width serves for all."""
+    cuda, bits, (shape, strides) = bindings(), ELEMENTS[region.type].bits, region.layout
+    return call(
+        "cuTensorMapEncodeTiled",
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
+        len(shape),
+        address,
+        [cuda.cuuint64_t(size) for size in shape[::-1]],
+        [cuda.cuuint64_t(stride * bits // 8) for stride in strides[-2::-1] or (0,)],
+        [cuda.cuuint32_t(size) for size in box[::-1]],
+        [cuda.cuuint32_t(1) for _ in shape],
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[swizzle_bytes]}"),
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+
+
+class Launches:
+    """The launches of a call whose memories lie at `addresses`. It never changes once made."""
+
+    def __init__(
+        self, gpu: Gpu, texts: Sequence[str], work: Call, addresses: Sequence[int]
+    ) -> None:
+        self._launch_kernel = bindings().cuLaunchKernel
+        self._values: list[Any] = []
+        self._launches = []
+        for bound in work.launches:
+            launch = bound.launch
+            function = _function(gpu, texts[bound.index], launch.entry, launch.shared_bytes)
+            pairs = zip(launch.parameters, bound.values)
+            places = [self._place(parameter, value, addresses) for parameter, value in pairs]
+            self._values.append(table := (ctypes.c_void_p * len(places))(*places))
+            shape = function, *bound.grid, *launch.block, launch.shared_bytes
+            self._launches.append((shape, ctypes.addressof(table)))
+
+    def _place(self, parameter: Parameter, value: int | Region, addresses: Sequence[int]) -> int:
+        """Where on the host the parameter's value lies."""
+        number = value if isinstance(value, int) else addresses[value.memory] + value.offset_bytes
+        if isinstance(parameter, TensorMapParameter):
+            encoded = _tensor_map(number, value, parameter.box, parameter.swizzle_bytes)
+            self._values.append(encoded)
+            return encoded.getPtr()
+        # The driver reads only as many of the low bytes as the parameter has.
+        self._values.append(word := ctypes.c_uint64(number))
+        return ctypes.addressof(word)
+
+    def enqueue(self, stream: int) -> None:
+        for shape, parameters in self._launches:
+            if status := self._launch_kernel(*shape, stream, parameters, 0)[0]:
+                raise failure("cuLaunchKernel", status)
