@@ -3,4 +3,5 @@
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "linalg_fold_into_elementwise": ("LinalgFoldIntoElementwisePass", "FoldIntoElementwise"),
     "linalg_named_to_elementwise": ("LinalgNamedToElementwisePass", "NamedToElementwise"),
+    "mma_form_kernels": ("MmaFormKernelsPass",),
 }

@@ -1,0 +1,252 @@
+"""Recognises what a reduction is: a contraction, a fold in any order, or a fold in order."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf, nan
+
+from xdsl.dialects.builtin import AnyFloat, FixedBitwidthType, IntegerType, f32, i32
+from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
+from xdsl.ir import Attribute, Operation
+
+from xdsl_mma._diagnostics import error, remark
+from xdsl_mma.transforms.linalg._graph import (
+    Apply,
+    Carried,
+    Contraction,
+    Element,
+    Expr,
+    Factor,
+    Fold,
+    Guarded,
+    Reduced,
+    Tensor,
+    dependencies,
+    is_zero,
+    number,
+    walk,
+)
+from xdsl_mma.transforms.linalg._loops import ZERO, Indices, Loop, bind, counters, moving, sizes
+
+COMBINERS: dict[str, tuple[str, float]] = {
+    "arith.addf": ("add", -0.0),
+    "arith.addi": ("add", 0),
+    "arith.mulf": ("mul", 1),
+    "arith.muli": ("mul", 1),
+    "arith.maximumf": ("maximumf", -inf),
+    "arith.minimumf": ("minimumf", inf),
+    "arith.maxnumf": ("maxnumf", nan),
+    "arith.minnumf": ("minnumf", nan),
+    "arith.maxsi": ("maxsi", -inf),
+    "arith.minsi": ("minsi", inf),
+    "arith.maxui": ("maxui", 0),
+    "arith.minui": ("minui", -1),
+    "arith.andi": ("and", -1),
+    "arith.ori": ("or", 0),
+    "arith.xori": ("xor", 0),
+}
+"""The ops that commute and associate, each with its `#vector.kind` and its neutral element."""
+
+_SUMS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+_WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp")
+
+
+def bits(type: Attribute) -> int:
+    return type.bitwidth if isinstance(type, FixedBitwidthType) else 64
+
+
+def neutral(combiner: str, type: Attribute) -> Expr:
+    value = COMBINERS[combiner][1]
+    if isinstance(type, AnyFloat) or abs(value) != inf:
+        return number(value, type)
+    half = 1 << (bits(type) - 1)
+    return number(half - 1 if value > 0 else -half, type)
+
+
+def _resized(expr: Expr, to: Attribute) -> Expr:
+    if expr.type == to:
+        return expr
+    names = ("truncf", "extf") if isinstance(to, AnyFloat) else ("trunci", "extsi")
+    return Apply(to, f"arith.{names[bits(to) > bits(expr.type)]}", (expr,))
+
+
+def _wide(type: Attribute) -> Attribute:
+    """The type in which values of `type` are summed."""
+    return type if bits(type) >= 32 else f32 if isinstance(type, AnyFloat) else i32
+
+
+class Reducer:
+    """Makes the tensors that one function's reductions give."""
+
+    def __init__(self) -> None:
+        self._narrowed: dict[Tensor, tuple[Tensor, bool] | None] = {}
+
+    def reduce(
+        self,
+        op: Operation,
+        outputs: Sequence[tuple[Loop, ...]],
+        loops: Sequence[Loop],
+        states: Sequence[Carried],
+        initial: Sequence[Expr],
+        updated: Sequence[Expr],
+    ) -> list[Tensor]:
+        """Each output, over its own loops, folds `updated` over the rest of `loops`."""
+        if ZERO in sizes(loops):
+            return [Tensor(op, kept, start) for kept, start in zip(outputs, initial)]
+        summed = [tuple(loop for loop in moving(loops) if loop not in kept) for kept in outputs]
+        steps = [_combined(state, step) for state, step in zip(states, updated)]
+        results = [
+            self._unordered(op, kept, over, *step, start)
+            for kept, over, step, start in zip(outputs, summed, steps, initial)
+            if step is not None and None not in steps
+        ]
+        if results:
+            return results
+        if len(set(summed)) > 1:
+            raise error(op, f"{op.name}: its outputs reduce different loops; split it in two ops")
+        if any(isinstance(e, Apply) and e.name in _SUMS.values() for e, _ in walk(updated)):
+            remark(op, f"{op.name} runs without tensor cores: it is not a plain sum of products")
+        fold = Fold(op, moving(outputs[0]), summed[0], (*states,), (*initial,), (*updated,))
+        return [
+            Tensor(op, kept, Reduced(state.type, fold, result))
+            for result, (kept, state) in enumerate(zip(outputs, states))
+        ]
+
+    def _unordered(
+        self,
+        op: Operation,
+        kept: tuple[Loop, ...],
+        summed: tuple[Loop, ...],
+        combiner: str,
+        term: Expr,
+        initial: Expr,
+    ) -> Tensor:
+        reduction = self._contraction(op, moving(kept), summed, combiner, term)
+        wide = _wide(term.type) if reduction or combiner == "arith.addf" else term.type
+        if reduction is None:
+            state = Carried(wide)
+            step = Apply(wide, combiner, (state, _resized(term, wide)))
+            start = neutral(combiner, wide)
+            reduction = Fold(op, moving(kept), summed, (state,), (start,), (step,), combiner)
+        total = Tensor(op, kept, Reduced(wide, reduction))[counters(kept)]
+        if not (isinstance(reduction, Contraction) and is_zero(initial)):
+            total = Apply(wide, combiner, (_resized(initial, wide), total))
+        return Tensor(op, kept, _resized(total, term.type))
+
+    def _contraction(
+        self,
+        op: Operation,
+        kept: tuple[Loop, ...],
+        summed: tuple[Loop, ...],
+        combiner: str,
+        term: Expr,
+    ) -> Contraction | None:
+        if combiner not in _SUMS or not isinstance(term.type, AnyFloat | IntegerType):
+            return None
+        found = _product(term, _SUMS[combiner])
+        if found is None:
+            return None
+        left, right, is_written_out = found
+        in_left, in_right = dependencies(left), dependencies(right)
+        batch = tuple(loop for loop in kept if loop.counter in in_left & in_right)
+        columns = tuple(loop for loop in kept if loop.counter in in_right - in_left)
+        rows = tuple(loop for loop in kept if loop.counter not in in_right)
+        if not (rows and columns):
+            if not is_written_out or _same_element(left, right):
+                return None
+            if batch and not _is_plain_product(op):
+                reason = "each pair of elements is multiplied once only, so it is no matrix product"
+                remark(op, f"{op.name} runs without tensor cores: {reason}")
+                return None
+        # Results are stored along the columns, which must hold the output's innermost loop.
+        if rows and kept[-1] == rows[-1]:
+            left, right, rows, columns = right, left, columns, rows
+        factors = self._narrowest(left), self._narrowest(right)
+        return Contraction(
+            op, batch + rows + columns, summed, batch, rows, columns, factors, _wide(term.type)
+        )
+
+    def _narrowest(self, expr: Expr) -> Factor:
+        """`expr` without the exact conversions that widen it, in whichever tensors they are."""
+        chain: list[Expr] = [expr]
+        while (inner := self._beneath(chain[-1])) is not None:
+            chain.append(inner)
+        found: Factor | None = None
+        for outer in reversed(chain):
+            found = self._narrow(outer, found)
+        return found or Factor(expr)
+
+    def _beneath(self, expr: Expr) -> Expr | None:
+        if isinstance(expr, Element) and not expr.tensor.pinned:
+            return None if expr.tensor in self._narrowed else expr.tensor.body
+        if isinstance(expr, Guarded) and is_zero(expr.outside):
+            return expr.inside
+        return expr.operands[0] if isinstance(expr, Apply) and expr.name in _WIDENINGS else None
+
+    def _narrow(self, expr: Expr, inner: Factor | None) -> Factor | None:
+        """The narrower form of `expr`, if it has one, given that of the expression beneath it."""
+        if isinstance(expr, Element):
+            source = expr.tensor
+            if source not in self._narrowed:
+                self._narrowed[source] = inner and (
+                    replace(source, body=inner.value),
+                    inner.unsigned,
+                )
+            twin = self._narrowed[source]
+            return twin and Factor(twin[0][expr.indices], twin[1])
+        if isinstance(expr, Guarded) and inner is not None:
+            narrow = inner.value.type
+            return Factor(Guarded(narrow, expr.guards, inner.value, number(0, narrow)), inner[1])
+        if not (isinstance(expr, Apply) and expr.name in _WIDENINGS):
+            return None
+        unsigned = expr.name in ("arith.extui", "arith.uitofp")
+        if inner is None or (unsigned and not inner.unsigned):
+            inner = Factor(expr.operands[0], unsigned)
+        if expr.name.endswith("tofp") and (bits(inner.value.type) > 8 or bits(expr.type) < 16):
+            return None
+        return inner
+
+
+def _combined(state: Carried, step: Expr) -> tuple[str, Expr] | None:
+    """`combiner, term` if `step` is `combiner(state, term)`, for a term that reads no state."""
+    if not isinstance(step, Apply):
+        return None
+    if step.name == "math.fma" and step.operands[2] is state:
+        combiner, term = "arith.addf", Apply(step.type, "arith.mulf", step.operands[:2])
+    elif step.name in COMBINERS and state in step.operands:
+        combiner, term = step.name, step.operands[step.operands[0] is state]
+    else:
+        return None
+    return None if any(isinstance(e, Carried) for e, _ in walk([term])) else (combiner, term)
+
+
+def _product(term: Expr, multiply: str) -> tuple[Expr, Expr, bool] | None:
+    """The factors of `term`, and whether it multiplies them itself or reads their product."""
+    holder: Tensor | None = None
+    at: Indices = ()
+    while not (isinstance(term, Apply) and term.name == multiply):
+        if isinstance(term, Apply) and term.name == "arith.extf":
+            term = term.operands[0]
+        elif isinstance(term, Element) and not term.tensor.pinned:
+            at = term.indices if holder is None else bind(term.indices, holder.binding(at))
+            holder, term = term.tensor, term.tensor.body
+        else:
+            return None
+    left, right = term.operands
+    if holder is None:
+        return left, right, True
+    left, right = (Tensor(holder.op, holder.loops, factor)[at] for factor in (left, right))
+    return left, right, False
+
+
+def _same_element(left: Expr, right: Expr) -> bool:
+    if isinstance(left, Element) and isinstance(right, Element):
+        return (left.tensor, left.indices) == (right.tensor, right.indices)
+    return left is right
+
+
+def _is_plain_product(op: Operation) -> bool:
+    """Whether `op` is written as a matrix product: without windows, on inputs of unlike maps."""
+    assert isinstance(op, LinalgStructuredOperation)
+    maps = [map.data for map in op.get_indexing_maps()][: len(op.inputs)]
+    used = {frozenset(map.used_dims()) for map in maps}
+    return len(used) > 1 and all(map.is_projected_permutation() for map in maps)
