@@ -106,11 +106,15 @@ class _Parser(LimitedParser, ConstantParser):
             depth += (kind is Kind.L_PAREN) - (kind is Kind.R_PAREN)
         return UnknownLoc()
 
-    def _parse_dialect_type_or_attribute_body(self, *arguments: Any, **keywords: Any) -> Attribute:
+    def _parse_dialect_type_or_attribute_body(
+        self, attr_name: str, is_type: bool, is_opaque: bool, starting_opaque_pos: int | None
+    ) -> Attribute:
         """An attribute or type of an unknown dialect is kept as text. Unknown ops stay errors."""
         allowed, self.ctx.allow_unregistered = self.ctx.allow_unregistered, True
         try:
-            return super()._parse_dialect_type_or_attribute_body(*arguments, **keywords)
+            return super()._parse_dialect_type_or_attribute_body(
+                attr_name, is_type, is_opaque, starting_opaque_pos
+            )
         finally:
             self.ctx.allow_unregistered = allowed
 

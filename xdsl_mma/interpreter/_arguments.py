@@ -29,7 +29,10 @@ def _typed(given: Any, dtype: np.dtype[Any]) -> Array:
             if not -(2 ** (bit_width(dtype) - 1)) <= int(given) < 2 ** bit_width(dtype):
                 raise Fault(f"{given} does not fit in it")
             return wrap(np.array(int(given) % 2**64, np.uint64), dtype)
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError):
+        raise Fault(f"a {type(given).__name__} is not an array that NumPy can read") from None
     same_bits = is_integer(array.dtype) and is_integer(dtype)
     if array.dtype != dtype and not (same_bits and bit_width(array.dtype) == bit_width(dtype)):
         raise Fault(f"the array holds {array.dtype}; convert it with .astype({dtype.name!r})")
@@ -40,8 +43,7 @@ def _in_place(array: Array, type: Any, rank: int) -> MemRef | None:
     """The memref that is the array's own memory, unless its strides are not those of `type`."""
     shape, cell = array.shape[:rank], array.shape[rank:]
     cell_bytes = array.itemsize * int(np.prod(cell))
-    dense = isinstance(type, UnrankedMemRefType) or isinstance(type.layout, NoneAttr)
-    if dense or cell:
+    if isinstance(type, UnrankedMemRefType) or isinstance(type.layout, NoneAttr) or cell:
         if not array.flags.c_contiguous:
             return None
         return MemRef(

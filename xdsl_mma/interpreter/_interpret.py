@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Operation
+from xdsl.traits import SymbolTable
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma._reader import Source, parse
@@ -16,28 +17,31 @@ from xdsl_mma.interpreter._numbers import Array, Fault
 from xdsl_mma.interpreter._threads import known_size, launch, tells_threads_apart
 
 
+def _entry_points(module: ModuleOp, functions: list[Site]) -> list[Site]:
+    """The functions that nothing calls or launches; the public ones, if there are any."""
+    used = {
+        SymbolTable.lookup_symbol(op, reference)
+        for op in module.walk()
+        for reference in map(op.properties.get, ("callee", "kernel"))
+        if isinstance(reference, SymbolRefAttr)
+    }
+    roots = [site for site in functions if site.op not in used] or functions
+    return [site for site in roots if site["sym_visibility"] != StringAttr("private")] or roots
+
+
 def _choose(module: ModuleOp, name: str | None) -> Operation:
-    sites = [Site(op, 1) for op in module.walk() if op.name in ("func.func", "gpu.func")]
-    defined = [site for site in sites if site.op.regions[0].blocks]
-    if name is not None:
-        found = [site for site in defined if site["sym_name"].data == name]
-    else:
-        used = {
-            target.string_value().rpartition(".")[2]
-            for op in module.walk()
-            if op.name in ("func.call", "gpu.launch_func")
-            for target in [op.properties.get("callee") or op.properties["kernel"]]
-        }
-        roots = [site for site in defined if site["sym_name"].data not in used] or defined
-        public = [
-            s for s in roots if not s["sym_visibility"] or s["sym_visibility"].data != "private"
-        ]
-        found = public or roots
+    functions = [
+        Site(op, 1)
+        for op in module.walk()
+        if op.name in ("func.func", "gpu.func") and op.regions[0].blocks
+    ]
+    if not functions:
+        raise error(module, "there is no function with a body to run")
+    named = [site for site in functions if site["sym_name"].data == name]
+    found = _entry_points(module, functions if name is None else named)
     if len(found) == 1:
         return found[0].op
-    if not defined:
-        raise error(module, "there is no function with a body to run")
-    names = ", ".join(site["sym_name"].data for site in found or defined)
+    names = ", ".join(site["sym_name"].data for site in found or functions)
     problem = "there are several functions" if found else f"there is no function {name!r}"
     raise error(module, f"{problem}; name one of these with function=: {names}")
 

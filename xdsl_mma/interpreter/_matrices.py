@@ -75,7 +75,7 @@ _RENAMED = {"maxf": "maximumf", "minf": "minimumf", "divs": "divsi", "divu": "di
 
 @defines("gpu.subgroup_mma_elementwise")
 def _elementwise(site: Site, *operands: Array) -> Array:
-    kind = site["opType"].data.value
+    kind: str = site["opType"].data.value
     if kind in ("extf", "truncf"):
         return rounded(operands[0], site.dtype)
     if kind in ("negatef", "negates"):

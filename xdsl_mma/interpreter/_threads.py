@@ -143,9 +143,9 @@ def _subgroup_coordinate(thread: Thread, site: Site) -> np.int64:
     return np.int64(known[site.op.name])
 
 
-@defines("gpu.barrier")
+@defines("gpu.barrier", "tile.warp_sync")
 def _barrier(site: Site) -> Running[None]:
-    yield Meeting(site, True, (), lambda arrived: [None] * len(arrived))
+    yield Meeting(site, site.op.name == "gpu.barrier", (), lambda arrived: [None] * len(arrived))
 
 
 @defines("gpu.shuffle")
