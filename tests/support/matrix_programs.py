@@ -7,7 +7,6 @@ import numpy as np
 
 Shape = tuple[int, int]
 _NUMPY = {"f16": np.float16, "f32": np.float32, "f64": np.float64, "i8": np.int8, "i32": np.int32}
-_SWAPPED = "permutation_map = affine_map<(i, j) -> (j, i)>"
 SHARED = "#gpu.address_space<workgroup>"
 
 
@@ -22,6 +21,8 @@ class MatrixProgram:
     risk: float = 0.04
     space: str = ""
     """The memory space of some of the memrefs."""
+    threads: int = 0
+    """If not 0, it is a `gpu.func` with blocks of this size, whose two subgroups work apart."""
     lines: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
     arrays: list[np.ndarray] = field(default_factory=list)
@@ -31,10 +32,16 @@ class MatrixProgram:
         m, n, _ = self.shape
         for number in (0, 1, 2, 8, 16):
             self.lines.append(f"%c{number} = arith.constant {number} : index")
+        if self.threads:
+            self.lines.append("%who = gpu.subgroup_id : index")
         for _ in range(self.random.choice((1, 1, 2))):
             self._write(self._sum(2), (m, n), self.types[1])
         body = "\n  ".join(self.lines)
-        return f"func.func @f({', '.join(self.parameters)}) {{\n  {body}\n  return\n}}\n"
+        signature = f"@f({', '.join(self.parameters)})"
+        if not self.threads:
+            return f"func.func {signature} {{\n  {body}\n  return\n}}\n"
+        sizes = f"kernel attributes {{known_block_size = array<i32: {self.threads}, 1, 1>}}"
+        return f"gpu.module @m {{ gpu.func {signature} {sizes} {{\n  {body}\n  gpu.return\n}}}}\n"
 
     def inputs(self) -> list[np.ndarray]:
         return [array.copy() for array in self.arrays]
@@ -50,27 +57,31 @@ class MatrixProgram:
         """A new memref that has room for `shape`: an access to it, and its type."""
         starts = [self.random.choice((0, 0, 0, 16, 8, 1)) for _ in shape]
         sizes = [n + at + self.random.choice((0, 0, 16, 3)) for n, at in zip(shape, starts)]
+        indices = [f"%c{at}" for at in starts]
+        if self.threads:
+            sizes, indices = [2, *sizes], ["%who", *indices]
         space = f", {self.space}" if self.space and self._chance(0.7) else ""
         name, type = f"%m{len(self.arrays)}", f"memref<{_spell(sizes, element)}{space}>"
         self.parameters.append(f"{name}: {type}")
         numbers = np.random.default_rng(self.random.getrandbits(32)).integers(-1, 2, sizes)
         self.arrays.append(numbers.astype(_NUMPY[element]))
-        return f"{name}[{', '.join(f'%c{at}' for at in starts)}]", type
+        return f"{name}[{', '.join(indices)}]", type
 
     def _place(self, shape: Shape, element: str, *, may_repeat: bool) -> tuple[str, str, str]:
-        (rows, columns), flags = shape, "in_bounds = [true, true]"
+        (rows, columns), fits = shape, "true"
         layouts = [
-            *[(shape, flags)] * 3,
-            *[(shape[::-1], f"{flags}, {_SWAPPED}")] * 2,
-            ((rows, 2, columns), f"{flags}, permutation_map = affine_map<(i, x, j) -> (i, j)>"),
+            *[(shape, "i, j) -> (i, j")] * 3,
+            *[(shape[::-1], "j, i) -> (i, j")] * 2,
+            ((rows, 2, columns), "i, x, j) -> (i, j"),
         ]
         if may_repeat:
-            layouts.append(((rows,), f"{flags}, permutation_map = affine_map<(i) -> (i, 0)>"))
-            layouts.append(((columns,), f"{flags}, permutation_map = affine_map<(j) -> (0, j)>"))
+            layouts += [((rows,), "i) -> (i, 0"), ((columns,), "j) -> (0, j")]
         if self._chance(self.risk):
-            layouts = [((rows, 1), "in_bounds = [true, false]")]
-        sizes, attributes = self.random.choice(layouts)
-        return *self._memory(sizes, element), f"{{{attributes}}}"
+            layouts, fits = [((rows, 1), "i, j) -> (i, j")], "false"
+        sizes, map = self.random.choice(layouts)
+        map = f"affine_map<({'who, ' * bool(self.threads)}{map})>"
+        attributes = f"{{in_bounds = [true, {fits}], permutation_map = {map}}}"
+        return *self._memory(sizes, element), attributes
 
     def _scalar(self, element: str) -> str:
         return self._define(f"arith.constant {self._number(element)} : {element}")
@@ -87,7 +98,7 @@ class MatrixProgram:
         value = self._define(
             f"vector.transfer_read {access}, {padding} {attributes} : {memory}, {type}"
         )
-        if self._chance(0.15):
+        if not self.threads and self._chance(0.15):
             self.lines.append(f"memref.store {self._scalar(element)}, {access} : {memory}")
         known.append(value)
         return value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
-from xdsl.dialects.builtin import IntegerType, UnitAttr, f32, i8, i32
+from xdsl.dialects.builtin import IntegerType, UnitAttr, f16, f32, i8, i32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -50,8 +50,9 @@ def _forms(op: nvgpu.MmaSyncOp) -> tuple[Form, Form, Form]:
 
 def _obstacle(op: nvgpu.MmaSyncOp, subgroup: Subgroup) -> str | None:
     factor, device = element_of(op.a), subgroup.device
-    is_fp8 = byte_size(factor) == 1 and not isinstance(factor, IntegerType)
-    if device.capability < (89 if is_fp8 else 80) or instruction_shape(op.shape, factor) is None:
+    is_oldest = factor == f16 or isinstance(factor, IntegerType)
+    since = 75 if is_oldest else 89 if byte_size(factor) == 1 else 80
+    if device.capability < since or instruction_shape(op.shape, factor) is None:
         m, n, k = op.shape
         return f"is m{m}n{n}k{k} of {factor}, which {device.name} lacks"
     return TF32_REASON if factor == f32 and op.tf32Enabled is None else None

@@ -163,7 +163,11 @@ def _load_elements(emit: Emitter, access: Access, form: Form) -> SSAValue:
 def instruction_shape(shape: Sequence[int], factor: Attribute) -> tuple[int, int, int] | None:
     """The largest `mma.sync` that divides (m, n, k). PTX ISA, "Matrix Shape"."""
     line = 128 // _bits(factor)
-    options = [(8, 8, 4)] if factor == f64 else [(16, 8, 2 * line), (16, 8, line)]
+    options = [(8, 8, 4)] if factor == f64 else [(16, 8, 2 * line)]
+    if isinstance(factor, IntegerType):
+        options += [(16, 8, line), (8, 8, line)]
+    elif factor in (f16, bf16, f32):
+        options += [(16, 8, line)]
     fitting = (o for o in options if not any(size % part for size, part in zip(shape, o)))
     return next(fitting, None)
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 from xdsl.traits import MemoryEffectKind, get_effects
 
+from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import arith, gpu
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import constant
 from xdsl_mma.transforms.gpu._carried import Flow
 from xdsl_mma.transforms.gpu._subgroup import Subgroup, only_if
+from xdsl_mma.transforms.kernel._views import View
 from xdsl_mma.transforms.tile._scalars import compute
 
 _LANE_DEPENDENT = (
@@ -57,33 +59,23 @@ class _Lanes:
 
     def repeats(self, op: Operation) -> bool:
         """Whether `op` does the same on every lane."""
-        return not any(value in self.varying for inner in op.walk() for value in inner.operands)
-
-
-def _root(memory: SSAValue) -> SSAValue | None:
-    """The memory that `memory` is a view of; None if it may be any."""
-    while isinstance(op := memory.owner, Operation) and op.name != "memref.alloca":
-        views = [operand for operand in op.operands if isinstance(operand.type, MemRefType)]
-        if len(views) != 1 or op.regions:
-            return memory if op.name == "memref.alloc" else None
-        memory = views[0]
-    parent = op if isinstance(op, Operation) else op.parent_op()
-    return None if parent is None or parent.name.startswith("scf.") else memory
+        return not op.name.startswith(_LANE_DEPENDENT) and not any(
+            value in self.varying for inner in op.walk() for value in inner.operands
+        )
 
 
 @dataclass(frozen=True)
 class _Accesses:
-    read: frozenset[SSAValue | None] = frozenset()
-    written: frozenset[SSAValue | None] = frozenset()
+    read: frozenset[SSAValue] = frozenset()
+    written: frozenset[SSAValue] = frozenset()
 
     @staticmethod
     def within(op: Operation) -> "_Accesses":
         found = _Accesses()
         for inner in op.walk():
-            if inner.regions or inner.name.startswith("scf."):
-                continue
-            roots = frozenset(_root(v) for v in inner.operands if isinstance(v.type, MemRefType))
-            effects = get_effects(inner)
+            memories = [value for value in inner.operands if isinstance(value.type, MemRefType)]
+            roots = frozenset(View.of(memory).root for memory in memories)
+            effects = get_effects(inner) if roots else ()
             kinds = set(MemoryEffectKind) if effects is None else {e.kind for e in effects}
             if MemoryEffectKind.WRITE in kinds:
                 found |= _Accesses(written=roots)
@@ -95,9 +87,7 @@ class _Accesses:
         return _Accesses(self.read | other.read, self.written | other.written)
 
     def overwrites(self, other: "_Accesses") -> bool:
-        touched = other.read | other.written
-        unknown = None in self.written | touched
-        return bool(self.written and touched and (unknown or self.written & touched))
+        return not self.written.isdisjoint(other.read | other.written)
 
 
 class _Orderer:
@@ -120,14 +110,16 @@ class _Orderer:
                     Emitter.before(op).insert(gpu.BarrierOp())
                     earlier = _Accesses()
                 earlier |= own
-                if own.written and not op.results and self.lanes.repeats(op):
+                if own.written and self.lanes.repeats(op):
                     self._leave_to_first_lane(op)
         return earlier
 
     def _leave_to_first_lane(self, op: Operation) -> None:
+        if op.results:
+            raise error(op, f"{op.name} would run once per lane; guard it by gpu.lane_id")
         emit = Emitter.before(op)
         first = arith.CmpiOp(compute(emit, self.subgroup.lane), emit(constant(0)), "eq")
-        inside: InsertPoint = only_if(emit, emit(first)).insertion_point
+        inside = only_if(emit, emit(first)).insertion_point
         op.detach()
         Rewriter.insert_op(op, inside)
 

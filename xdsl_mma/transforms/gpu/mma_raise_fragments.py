@@ -40,8 +40,8 @@ def _retype(kernel: Operation) -> _Types:
 
 
 def _map(place: Placement) -> AffineMap:
-    row, column = (AffineExpr.dimension(axis) * step for axis, step in enumerate(place.steps))
-    return AffineMap(2, 1, (AffineExpr.symbol(0) + row + column,))
+    terms = [AffineExpr.dimension(axis) * step for axis, step in enumerate(place.steps) if step]
+    return AffineMap(2, 1, (sum(terms, AffineExpr.symbol(0)),))
 
 
 def _contract(emit: Emitter, op: gpu.SubgroupMmaComputeOp, types: _Types) -> SSAValue:
