@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.universe import XDSL_UNIVERSE, Universe
 
 from xdsl_mma import transforms
+from xdsl_mma._excepthook import quieten_compile_errors
 
 __all__ = ["UNIVERSE"]
 
@@ -51,3 +52,5 @@ UNIVERSE = Universe(
     },
     all_frontends={"mlir-legacy": _lazy("_legacy", "LegacyFrontend")},
 )
+
+quieten_compile_errors()

@@ -2,5 +2,6 @@
 
 from xdsl_mma._plan.host import read_plan
 from xdsl_mma._plan.program import Code, assemble
+from xdsl_mma._plan.schedule import read_schedules
 
-__all__ = ["Code", "assemble", "read_plan"]
+__all__ = ["Code", "assemble", "read_plan", "read_schedules"]
