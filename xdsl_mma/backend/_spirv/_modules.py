@@ -1,0 +1,107 @@
+"""Lays `spirv.module` ops out in the order of the specification's "Logical Layout of a Module"."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xdsl.ir import Operation
+
+from xdsl_mma._diagnostics import error
+from xdsl_mma.backend._spirv._declarations import Declarations, UnwritableError, enumerant, named
+from xdsl_mma.backend._spirv._functions import FunctionWriter, decorations
+from xdsl_mma.backend._spirv._instructions import Id, Instruction, Listing, string, word
+from xdsl_mma.dialects import spirv
+from xdsl_mma.dialects.spirv._enums import BUILT_INS, CAPABILITIES
+
+
+def listing(modules: Sequence[spirv.ModuleOp]) -> Listing:
+    """One SPIR-V module with the contents of all `modules`."""
+    writer = _Writer(modules[0])
+    for module in modules:
+        symbols = defaultdict[str, Id](Id)
+        for op in (module, *module.body.ops):
+            try:
+                writer.write(op, symbols)
+            except UnwritableError as reason:
+                raise error(op, f"{op.name}: {reason}") from None
+    return writer.finish()
+
+
+class _Writer:
+    def __init__(self, first: spirv.ModuleOp) -> None:
+        self._models = first.addressing_model, first.memory_model
+        self._version = 1, 0
+        self._declared = Declarations()
+        self._sets = defaultdict[str, Id](lambda: Id("std"))
+        self._sections = defaultdict[str, list[Instruction]](list)
+        """Instructions by opcode, for the opcodes that have a section of their own."""
+
+    def _add(self, instruction: Instruction) -> None:
+        if instruction not in (section := self._sections[instruction.opcode]):
+            section.append(instruction)
+
+    def write(self, op: Operation, symbols: dict[str, Id]) -> None:
+        if isinstance(op, spirv.GlobalVariableOp | spirv.FuncOp):
+            id = symbols[op.sym_name.data]
+            id.hint = op.sym_name.data
+            self._sections["Name"].append(Instruction("Name", (id, string(id.hint))))
+        match op:
+            case spirv.ModuleOp():
+                self._write_header(op)
+            case spirv.GlobalVariableOp():
+                self._write_variable(op, symbols[op.sym_name.data])
+            case spirv.FuncOp():
+                function = FunctionWriter(self._declared, symbols, self._sets)
+                self._sections["Function"] += function.write(op)
+            case spirv.EntryPointOp():
+                name, *interface = (ref.root_reference.data for ref in (op.fn, *op.interface))
+                operands = enumerant(op.execution_model), symbols[name], string(name)
+                self._add(Instruction("EntryPoint", (*operands, *(symbols[n] for n in interface))))
+            case spirv.ExecutionModeOp():
+                operands = symbols[op.fn.root_reference.data], enumerant(op.execution_mode)
+                values = (word(value.value.data) for value in op.values)
+                self._add(Instruction("ExecutionMode", (*operands, *values)))
+            case _:
+                raise UnwritableError("it must be inside a spirv.func")
+
+    def _write_header(self, module: spirv.ModuleOp) -> None:
+        if (triple := module.vce_triple) is None:
+            raise UnwritableError("it must say what it needs, with `requires #spirv.vce<...>`")
+        if (module.addressing_model, module.memory_model) != self._models:
+            raise UnwritableError("modules that are written together must have the same models")
+        self._version = max(self._version, (1, int(triple.version.data[-1])))
+        for name in triple.capabilities:
+            self._add(Instruction("Capability", (named(CAPABILITIES, name.data),)))
+        for name in triple.extensions:
+            self._add(Instruction("Extension", (string(name.data),)))
+
+    def _write_variable(self, op: spirv.GlobalVariableOp, id: Id) -> None:
+        declared = self._declared
+        variable = Instruction(
+            "Variable", (enumerant(op.type.storage),), id, declared.type(op.type)
+        )
+        declared.instructions.append(variable)
+        if op.descriptor_set is not None and op.binding is not None:
+            declared.decorate(id, "DescriptorSet", word(op.descriptor_set.value.data))
+            declared.decorate(id, "Binding", word(op.binding.value.data))
+        if op.built_in is not None:
+            declared.decorate(id, "BuiltIn", named(BUILT_INS, op.built_in.data))
+        for name in decorations(op):
+            declared.decorate(id, name)
+
+    def finish(self) -> Listing:
+        sections = self._sections
+        return Listing(
+            self._version,
+            [
+                *sections["Capability"],
+                *sections["Extension"],
+                *(Instruction("ExtInstImport", (string(n),), id) for n, id in self._sets.items()),
+                Instruction("MemoryModel", [*map(enumerant, self._models)]),
+                *sections["EntryPoint"],
+                *sections["ExecutionMode"],
+                *sections["Name"],
+                *self._declared.decorations,
+                *self._declared.instructions,
+                *sections["Function"],
+            ],
+        )
