@@ -5,7 +5,7 @@ export XDSL_MMA_TOOLS ?= $(CURDIR)/.tools
 
 EXAMPLE := examples/linear_bias_gelu.mlir
 
-.PHONY: demo test lint bench tools clean
+.PHONY: demo test lint bench fuzz-kernels tools clean
 
 demo: tools
 	$(BIN)/xdsl-mma check $(EXAMPLE) --target sm_80
@@ -23,6 +23,9 @@ lint: .venv/dev.installed
 
 bench: tools
 	$(BIN)/python benchmarks/matmul.py
+
+fuzz-kernels: tools
+	PYTHONPATH=tests $(BIN)/python -m support.kernels.trials --count 2000
 
 tools: .venv/cuda.installed
 	$(BIN)/xdsl-mma tools install

@@ -172,6 +172,11 @@ class AnyFragments(_Fragments):
     def holds(self, element: Attribute) -> bool:
         return element in (f16, f32, f64, S8, U8, i32)
 
+    def splat(self, op: Operation, matrix: Matrix, form: Form) -> Build:
+        if element_of(matrix.value) == f64:
+            raise Refusal(op, "repeats an f64, which gpu.subgroup_mma_constant_matrix cannot")
+        return super().splat(op, matrix, form)
+
     def choose(self, product: Product) -> Product:
         narrow = product.narrowed()
         source = element_of(narrow.a.value) if narrow else None

@@ -1,0 +1,1 @@
+"""Random vector kernels around matrix products, and trials of them against the interpreter."""
