@@ -103,7 +103,10 @@ def launch(folder: Path, arguments: list[np.ndarray]) -> list[np.ndarray]:
         if parameter["kind"] == "pointer":
             return memory[view["memory"]][number(view["offset_bytes"]) :]
         box, swizzle_bytes = tuple(parameter["box"]), parameter["swizzle_bytes"]
-        return simulator.TensorMap(array_of(view), box=box, swizzle_bytes=swizzle_bytes)
+        if not (array := array_of(view)).size:
+            array = device_copy(bytes(math.prod(box) * array.itemsize)).view(array.dtype)
+            array = array.reshape(box)
+        return simulator.TensorMap(array, box=box, swizzle_bytes=swizzle_bytes)
 
     for kernel in manifest["kernels"]:
         if all(grid := tuple(map(number, kernel["grid"]))):

@@ -1,4 +1,4 @@
-"""What all tests share: Vulkan's validation layer, the `gpu` mark, and a mock CUDA driver."""
+"""What all tests share: Vulkan's validation layer, the marks, and a mock CUDA driver."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from xdsl_mma.runtime import _tools
 from xdsl_mma.runtime._cuda.driver import gpus
 from xdsl_mma.runtime._errors import NoDeviceError
 
@@ -21,6 +22,10 @@ except NoDeviceError as problem:
 def pytest_runtest_setup(item):
     if NO_GPU and item.get_closest_marker("gpu"):
         pytest.skip(f"needs a GPU: {NO_GPU}")
+    if item.get_closest_marker("tools") and not (
+        _tools.find("ptxas") and _tools.lavapipe_manifest()
+    ):
+        pytest.skip(f"needs the validators and lavapipe; {_tools.INSTALL_HINT}")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from support.programs import plan_of
 
 from xdsl_mma import CompileError, RunError
 from xdsl_mma.runtime._call import Call, Layout, scalar_bits
-from xdsl_mma.runtime._staging import run_staged
+from xdsl_mma.runtime._staging import region_bytes, run_staged
 
 
 def passing(value, type):
@@ -170,3 +170,34 @@ def test_vulkan_refuses_what_32_bits_cannot_index():
 def test_host_code_that_cannot_be_read(arguments, body, message):
     with pytest.raises(CompileError, match=rf"^<string>:\d+:\d+: error: .*{message}"):
         plan_of(arguments, body)
+
+
+def tensor_map_plan():
+    """A map over rows 1 to 2 of an argument, seen through its flat memory as rows of 8."""
+    whole, rows = "memref<3x?xf32>", "memref<2x?xf32, strided<[?, 1], offset: ?>>"
+    viewed = "memref<?x8xf32, strided<[8, 1], offset: 4>>"
+    return plan_of(
+        f"%x: {whole}, %rows: index",
+        f"""%n = memref.dim %x, %c1 : {whole}
+        %s = memref.subview %x[1, 0] [2, %n] [1, 1] : {whole} to {rows}
+        %f = tile.flatten %s : {rows} to memref<?xf32>
+        %v = memref.reinterpret_cast %f to offset: [4], sizes: [%rows, 8], strides: [8, 1]
+            : memref<?xf32> to {viewed}
+        %map = ptx.tensor_map %v box [2, 4] swizzle 0 : {viewed}""",
+        parameters="%map: !ptx.tensor_map {mma.readonly}",
+        operands="%map : !ptx.tensor_map",
+        returned=("%f", "memref<?xf32>"),
+        target="sm_90a",
+    )
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(2, np.arange(16, 32)), (0, np.zeros(8))])
+def test_a_tensor_map_of_flat_memory_reads_zeros_if_it_is_empty(rows, expected):
+    def execute(call, memories):
+        (region,) = call.launches[0].values
+        seen.extend(region_bytes(memories, region).view(np.float32))
+
+    seen, x = [], np.arange(36, dtype=np.float32).reshape(3, 12)
+    (flat,) = run_staged(tensor_map_plan(), [x, rows], execute)
+    np.testing.assert_array_equal(seen, expected)
+    np.testing.assert_array_equal(flat, np.arange(12, 36))

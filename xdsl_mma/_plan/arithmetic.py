@@ -60,6 +60,13 @@ class Arithmetic:
     def dense_strides(self, shape: Sequence[Size]) -> tuple[Size, ...]:
         return tuple(self.product(shape[axis + 1 :]) for axis in range(len(shape)))
 
+    def span(self, shape: Sequence[Size], strides: Sequence[Size]) -> Size:
+        """How many elements lie from a view's first to its last."""
+        length: Size = 1
+        for size, stride in zip(shape, strides):
+            length = self("add", length, self("mul", self("sub", size, 1), stride))
+        return self.product([length, *(self("lt", 0, size) for size in shape)])
+
     def formulas(self, used: Iterable[Size]) -> dict[str, Formula]:
         """The formulas that `used` depends on, each after its operands."""
         live = set(used)

@@ -134,7 +134,7 @@ class _HostReader:
             self._allocate(op, op.dynamic_sizes)
         elif isinstance(op, memref.GetGlobalOp):
             self._allocate(op, (), self._contents(op))
-        elif op.name in ("memref.dealloc", "ptx.tensor_map", "tile.flatten"):
+        elif op.name in ("memref.dealloc", "ptx.tensor_map"):
             pass
         elif source is not None:
             self._inspect(op, source)
@@ -157,6 +157,10 @@ class _HostReader:
             self._scalars.update(
                 zip(op.results[1:], (source.offset, *source.shape, *source.strides))
             )
+        elif isinstance(op, tile.FlattenOp):
+            start = self._view(op, op.source).offset_bytes
+            length = self._math.span(source.shape, source.strides)
+            self._views[op.result] = Strided(source.memory, start, 0, (length,), (1,))
         elif view := follow(op, source, self._size, self._math):
             self._views.update(dict.fromkeys(op.results, view))
         else:

@@ -2,7 +2,9 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from contextlib import suppress
 from dataclasses import fields
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,13 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"\d{1,18}", text):
         raise ArgumentTypeError(f"expected a whole number; got {text!r}")
     return int(text)
+
+
+def _amount(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text)) < inf:
+            return value
+    raise ArgumentTypeError(f"expected a number that is not negative; got {text!r}")
 
 
 _HELP = {
@@ -95,7 +104,7 @@ def build_parser() -> ArgumentParser:
         sub.add_argument("--seed", type=_count, default=0, help="of the random inputs")
         sub.add_argument("--size", type=_count, metavar="N", help="of every dynamic dimension")
         sub.add_argument("--inputs", type=Path, metavar="IN.npz", help="instead of random ones")
-        sub.add_argument("--tolerance", type=float, help="default: by the narrowest float type")
+        sub.add_argument("--tolerance", type=_amount, help="default: by the narrowest float type")
 
     device: dict[str, Any] = {"choices": ("cpu", "gpu"), "help": "default: a GPU if one can run it"}
 
@@ -113,12 +122,16 @@ def build_parser() -> ArgumentParser:
     sub.add_argument("-o", "--output", type=Path, metavar="OUT.npz", required=True)
     sub.add_argument("--device", **device)
 
+    sub = compiling("explain", "say what was fused, how it is scheduled, and why it is no faster")
+    sub.add_argument("--json", action="store_true", help="print it for programs")
+    sub.add_argument("--html", type=Path, metavar="PAGE", help="also write a page with pictures")
+
     sub = compiling("tune", "search schedules on an NVIDIA GPU, and record the best")
     seeded(sub)
     sub.add_argument(
         "-o", "--output", type=Path, metavar="RECORD", help="default: FILE.tuning.json"
     )
-    sub.add_argument("--seconds", type=float, default=300, help="stop after about this long")
+    sub.add_argument("--seconds", type=_amount, default=300, help="stop after about this long")
 
     sub = compiling("bench", "time beside cuBLAS; without a GPU, report what bears on speed")
     seeded(sub)

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 import xdsl_mma
 from xdsl_mma.cli._comparison import Trial
+from xdsl_mma.cli._output import say
 from xdsl_mma.cli._source import compile_options, read_module
 from xdsl_mma.runtime import Program
 from xdsl_mma.runtime._errors import NoDeviceError
@@ -26,23 +27,20 @@ def main(arguments: Namespace) -> int:
     except NoDeviceError as problem:
         if not program.target.startswith("vulkan") or arguments.device == "gpu":
             raise
-        _say("not run", f"{problem}\n{'':11}the same source for lavapipe is checked in its place")
+        say("not run", f"{problem}")
+        say("instead", "the same source is checked for lavapipe")
     # The schedule was for another device.
     kept = {k: v for k, v in options.items() if k in ("function", "allow_tf32", "fast_math")}
     stand_in = _validated(module, kept | {"target": "lavapipe"})
     return _run_and_compare(stand_in, module, options, arguments)
 
 
-def _say(step: str, text: str) -> None:
-    print(f"{step:10} {text}", flush=True)
-
-
 def _validated(module: ModuleOp, options: dict[str, Any]) -> Program:
     program = xdsl_mma.compile(module, **options)
     kernels = f"{len(program.kernels)} kernel{'s' * (len(program.kernels) != 1)}"
-    _say("compiled", f"{program._manifest.function} for {program.target}, in {kernels}")
+    say("compiled", f"{program._manifest.function} for {program.target}, in {kernels}")
     for kernel in program.kernels:
-        _say("validated", f"{kernel.name}: {validate(kernel, program.target)}")
+        say("validated", f"{kernel.name}: {validate(kernel, program.target)}")
     return program
 
 
@@ -53,12 +51,12 @@ def _run_and_compare(
     comparisons = Trial(program._manifest, module, options, arguments).judge(
         program, arguments.device, report
     )
-    _say("ran", f"on {report.device}")
+    say("ran", f"on {report.device}")
     for i, comparison in enumerate(comparisons):
-        _say("compared", f"out{i} {comparison.text}")
+        say("compared", f"out{i} {comparison.text}")
     passed = all(comparison.holds for comparison in comparisons)
     verb = "gives" if passed else "does not give"
-    _say(
+    say(
         "ok" if passed else "FAILED",
         f"the code for {program.target} {verb} what the interpreter gives",
     )

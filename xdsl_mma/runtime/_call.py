@@ -22,6 +22,7 @@ from xdsl_mma.runtime._manifest import (
 from xdsl_mma.runtime._sizes import Size, dense_strides, span
 
 _LARGEST_GRID = ((1 << 31) - 1, 65535, 65535)
+_ZERO = "AA=="
 
 
 class Layout(NamedTuple):
@@ -135,7 +136,11 @@ class Call:
             for declared, given in zip(manifest.arguments, arguments)
         ]
         """The size of each argument, then of each buffer."""
+        self.constants: dict[int, str] = {}
+        """What the memories that start with a value hold, in base 64."""
         for buffer in manifest.buffers:
+            if buffer.contents is not None:
+                self.constants[len(self.memory_bytes)] = buffer.contents
             self.memory_bytes.append(self._bytes(buffer.type, prod(self._counts(buffer.shape))))
         grids = [self._counts(launch.grid) for launch in manifest.kernels]
         for grid in filter(all, grids):
@@ -221,7 +226,9 @@ class Call:
         if not isinstance(parameter, TensorMapParameter):
             return region
         if not region.size_bytes:
-            # A tensor map cannot be empty. No kernel reads this one, so any memory will do.
+            # A tensor map cannot be empty. Zeros stand in, as they do past an edge.
+            if not parameter.written:
+                self.constants[len(self.memory_bytes)] = _ZERO
             box, size = parameter.box, self._bytes(view.type, prod(parameter.box))
             self.memory_bytes.append(size)
             return Region(

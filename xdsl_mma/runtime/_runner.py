@@ -17,10 +17,10 @@ from xdsl_mma.runtime._staging import Bytes, run_staged
 
 @dataclass
 class Report:
-    """Where a run on the host's arrays took place, and the simulator's counters by launch."""
+    """Where a run on the host's arrays took place, and each simulated kernel's counters."""
 
     device: str = ""
-    counters: list[Any] = field(default_factory=list)
+    counters: list[tuple[str, Any]] = field(default_factory=list)
 
 
 class Runner:
@@ -55,7 +55,8 @@ class Runner:
             run_copied(gpu, self._texts, call, memories)
         else:
             report.device = "the PTX simulator"
-            report.counters = simulate(self._texts, call, memories)
+            names = [bound.launch.entry for bound in call.launches]
+            report.counters = list(zip(names, simulate(self._texts, call, memories)))
 
     def _nvidia_gpu(self, device: str | None) -> Gpu | None:
         try:

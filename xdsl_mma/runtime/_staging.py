@@ -51,9 +51,8 @@ def run_staged(manifest: Manifest, values: Sequence[Any], execute: Executor) -> 
     }
     for i, array in arrays.items():
         _store(array, memories, regions[i], language)
-    for buffer, memory in zip(manifest.buffers, memories[len(declared) :]):
-        if buffer.contents is not None:
-            memory[:] = constant_bytes(buffer.contents, memory.size)
+    for i, contents in call.constants.items():
+        memories[i][:] = constant_bytes(contents, memories[i].size)
     execute(call, memories)
     for i, array in arrays.items():
         if declared[i].written:

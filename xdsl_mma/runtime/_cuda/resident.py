@@ -114,10 +114,9 @@ class Resident:
         work, first = Call(manifest, given), len(manifest.arguments)
         sizes = work.memory_bytes[first:]
         plan = _Plan(gpu, work, [((size,), "ui8") for size in sizes], [])
-        for i, buffer in enumerate(manifest.buffers):
-            if buffer.contents is not None:
-                with gpu:
-                    plan.buffers[i] = constant_address(gpu, buffer.contents, sizes[i])
+        for i, contents in work.constants.items():
+            with gpu:
+                plan.buffers[i - first] = constant_address(gpu, contents, sizes[i - first])
         for region in work.results:
             if ELEMENTS[region.type].bits < 8:
                 raise RunError(f"a result of {region.type} needs NumPy arguments")
