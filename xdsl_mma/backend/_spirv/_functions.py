@@ -24,7 +24,9 @@ _Construct = spirv.LoopOp | spirv.SelectionOp
 
 def decorations(op: Operation) -> Iterator[str]:
     """Those that `op` has as attributes: `no_contraction` stands for NoContraction."""
-    for key in op.attributes:
+    # The op stands for one operation, which SPIR-V promises only with this decoration.
+    implied = ["no_contraction"] * (op.name == "spirv.GL.Fma")
+    for key in dict.fromkeys([*op.attributes, *implied]):
         if (name := key.title().replace("_", "")) in DECORATIONS:
             yield name
 

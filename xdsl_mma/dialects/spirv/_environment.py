@@ -98,7 +98,7 @@ class MatrixPropertiesAttr(_RecordAttr):
 
 @irdl_attr_definition
 class TargetEnvAttr(ParametrizedAttribute):
-    """`#spirv.target_env<#spirv.vce<...>, api=Vulkan, AMD:DiscreteGPU, #spirv.resource_limits<>>`"""
+    """`#spirv.target_env<#spirv.vce<...>, api=Vulkan, AMD, #spirv.resource_limits<>>`"""
 
     name = "spirv.target_env"
     triple: VerCapExtAttr

@@ -1,3 +1,6 @@
-"""From one thread's work to the `spirv` dialect."""
+"""From vector ops, and from one thread's work, to the `spirv` dialect."""
 
-_EXPORTS: dict[str, tuple[str, ...]] = {"mma_convert_to_spirv": ("MmaConvertToSPIRVPass",)}
+_EXPORTS: dict[str, tuple[str, ...]] = {
+    "convert_vector_to_spirv": ("ConvertVectorToSPIRVPass", "VectorToSPIRV"),
+    "mma_convert_to_spirv": ("MmaConvertToSPIRVPass",),
+}

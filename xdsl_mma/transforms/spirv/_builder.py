@@ -27,7 +27,8 @@ from xdsl_mma.dialects.spirv._types import length_of, like, scalar_of
 WIDEST = 4
 """The most elements that a vector can have in Vulkan."""
 
-_CONTRACTIBLE = {"FAdd", "FSub", "FMul", "FDiv", "GL.Fma"}
+_CONTRACTIBLE = {"FAdd", "FSub", "FMul", "FDiv", "FConvert", "GL.Fma"}
+"""Unless told not to, Mesa also drops a narrowing conversion that a widening one follows."""
 _UNIT = UnitAttr()
 
 
@@ -70,6 +71,7 @@ class Builder:
         """Whether float arithmetic is marked so that a driver may not fuse or reorder it."""
         self._constants: dict[Hashable, SSAValue] = {}
         self._gathered: dict[tuple[Lane, ...], SSAValue] = {}
+        self._origins: dict[SSAValue, Sequence[Lane]] = {}
 
     def add(self, op: Operation) -> Operation:
         op.location = self.location
@@ -143,15 +145,31 @@ class Builder:
         if not position and list(lanes) == lanes_of(first):
             return first
         if (value := self._gathered.get(key)) is None:
-            scalar = scalar_of(first.type)
+            sources = list(dict.fromkeys(lane.value for lane in lanes))
             if len(lanes) == 1:
                 assert position is not None
-                value = self.extract(first, position, scalar)
+                value = self.extract(first, position, scalar_of(first.type))
+            elif len(sources) <= 2 and all(lane.position is not None for lane in lanes):
+                offered = lanes_of(*sources)
+                value = self.shuffle(first, sources[-1], [*map(offered.index, lanes)])
             else:
-                parts = (self.gather([lane]) for lane in lanes)
-                value = self("CompositeConstruct", *parts, to=vector_of(scalar, len(lanes)))
-            self._gathered[key] = value
+                value = self.construct(lanes)
+            self._gathered[key], self._origins[value] = value, key
         return value
+
+    def construct(self, lanes: Sequence[Lane]) -> SSAValue:
+        parts = self.pieces(lanes, 1)
+        return self("CompositeConstruct", *parts, to=vector_of(parts[0].type, len(parts)))
+
+    def shuffle(self, first: SSAValue, second: SSAValue, positions: Sequence[int]) -> SSAValue:
+        type = vector_of(scalar_of(first.type), len(positions))
+        return self("VectorShuffle", first, second, to=type, components=literals(*positions))
+
+    def bitcast(self, value: SSAValue, type: Attribute) -> Sequence[Lane]:
+        """The lanes of `value` as a `type`. A cast that undoes another needs no instruction."""
+        if isinstance(owner := value.owner, OPS["Bitcast"]) and owner.operand_types == (type,):
+            return self._origins.get(owner.operands[0]) or lanes_of(owner.operands[0])
+        return lanes_of(self("Bitcast", value, to=type))
 
     def pieces(self, lanes: Sequence[Lane], length: int = WIDEST) -> list[SSAValue]:
         """`lanes` as vectors of `length` elements; the last one may be shorter."""

@@ -108,12 +108,13 @@ def reinterpret(
         return reinterpret(code, _regroup(code, lanes, bits, into), IntegerType(into), result)
     if max(bits, into) > WIDEST * min(bits, into):
         return reinterpret(code, reinterpret(code, lanes, source, i32), i32, result)
-    return lanes_of(
-        *(
-            code("Bitcast", piece, to=vector_of(held(result), length_of(piece.type) * bits // into))
-            for piece in code.pieces(lanes, WIDEST * min(bits, into) // bits)
+    return [
+        lane
+        for piece in code.pieces(lanes, WIDEST * min(bits, into) // bits)
+        for lane in code.bitcast(
+            piece, vector_of(held(result), length_of(piece.type) * bits // into)
         )
-    )
+    ]
 
 
 def _regroup(code: Builder, lanes: Sequence[Lane], bits: int, into: int) -> list[Lane]:
@@ -179,11 +180,15 @@ def encode(code: Builder, value: SSAValue, element: Attribute) -> SSAValue:
 
 def _round_to_odd(code: Builder, value: SSAValue) -> SSAValue:
     """An f64 as the f32 from which rounding to a shorter format gives the same as directly."""
-    nearest = code.convert("FConvert", value, f32)
-    back, word = code.convert("FConvert", nearest, f64), as_bits(code, nearest)
-    grew = code("FOrdGreaterThan", code("GL.FAbs", back), code("GL.FAbs", value))
-    odd = code("BitwiseOr", code.select(grew, code("ISub", word, 1), word), 1)
-    return code.convert("Bitcast", code.select(code("FOrdNotEqual", back, value), odd, word), f32)
+    odd = _sticky(code, as_bits(code, value), dropped=52 - _F32.fraction_bits)
+    return code.convert("FConvert", code.convert("Bitcast", odd, f64), f32)
+
+
+def _sticky(code: Builder, value: SSAValue, dropped: int) -> SSAValue:
+    """Clears the low `dropped` bits, and sets the next one if any of them was set."""
+    low = (1 << dropped) - 1
+    carried = code("IAdd", code("BitwiseAnd", value, low), low)
+    return code("BitwiseAnd", code("BitwiseOr", value, carried), ~low)
 
 
 def integer_to_float(
@@ -194,9 +199,7 @@ def integer_to_float(
         # Bits that f32 would round away are folded into one, so that only bf16 rounds.
         magnitude = code("GL.SAbs", value) if signed else value
         for dropped in range(8, bits - 16, 8):
-            low = (1 << dropped) - 1
-            sticky = code("BitwiseOr", value, code("IAdd", code("BitwiseAnd", value, low), low))
             is_long = code("UGreaterThanEqual", magnitude, 1 << dropped + 16)
-            value = code.select(is_long, code("BitwiseAnd", sticky, ~low), value)
+            value = code.select(is_long, _sticky(code, value, dropped), value)
     name = "ConvertSToF" if signed else "ConvertUToF"
     return encode(code, code.convert(name, value, f64 if element == f64 else f32), element)

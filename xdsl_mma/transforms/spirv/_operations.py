@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import f16, f32, i32
 from xdsl.ir import SSAValue
 
 from xdsl_mma.dialects import spirv
@@ -38,11 +38,24 @@ def _copy_sign(code: Builder, magnitude: SSAValue, sign: SSAValue) -> SSAValue:
 
 
 def _fma(code: Builder, *operands: SSAValue) -> SSAValue:
-    """Without NoContraction, a driver may split it into a product and a sum."""
-    exact, code.exact = code.exact, True
-    result = code("GL.Fma", *operands)
-    code.exact = exact
-    return result
+    """Lavapipe rounds the product of an f16 `Fma`, whatever its decorations."""
+    element = scalar_of(operands[0].type)
+    working = f32 if code.exact and element == f16 else element
+    result = code("GL.Fma", *(code.convert("FConvert", x, working) for x in operands))
+    return code.convert("FConvert", result, element)
+
+
+def _round_to_even(code: Builder, x: SSAValue) -> SSAValue:
+    if bits_of(x.type) < 64:
+        return code("GL.RoundEven", x)
+    # Lavapipe's RoundEven takes the f64 1.5 to 1.
+    size = code("GL.FAbs", x)
+    whole = code("GL.Floor", size)
+    rest, half = code("FSub", size, whole), code("FMul", whole, 0.5)
+    is_odd = code("FOrdNotEqual", code("GL.Floor", half), half)
+    odd_tie = code("LogicalAnd", code("FOrdEqual", rest, 0.5), is_odd)
+    up = code("LogicalOr", code("FOrdGreaterThan", rest, 0.5), odd_tie)
+    return _copy_sign(code, code.select(up, code("FAdd", whole, 1), whole), x)
 
 
 FLOAT: dict[str, Operation] = {
@@ -54,7 +67,7 @@ FLOAT: dict[str, Operation] = {
     "absf": instruction("GL.FAbs"),
     "floor": instruction("GL.Floor"),
     "ceil": instruction("GL.Ceil"),
-    "roundeven": instruction("GL.RoundEven"),
+    "roundeven": _round_to_even,
     "sqrt": instruction("GL.Sqrt"),
     "trunc": lambda code, x: _copy_sign(code, code("GL.Floor", code("GL.FAbs", x)), x),
     "copysign": _copy_sign,

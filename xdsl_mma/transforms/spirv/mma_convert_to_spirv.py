@@ -13,6 +13,7 @@ from xdsl_mma.dialects import gpu, spirv
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.transforms._rewriting import locate
 from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._values import erase_unused
 from xdsl_mma.transforms.spirv import _arithmetic, _control, _matrices, _memory, _threads
 from xdsl_mma.transforms.spirv._builder import UnsupportedError
 from xdsl_mma.transforms.spirv._features import FLOAT_MODES, features
@@ -53,6 +54,7 @@ class MmaConvertToSPIRVPass(Stage):
         Rewriter.inline_block(code.entry, InsertPoint.at_start(code.block))
 
         function, variables = spirv.FuncOp(name, Region(code.block)), kernel.interface.variables
+        erase_unused(function)
         required, floats = features(function, variables.values())
         # Only a block whose first size is a multiple of the subgroup's gets full subgroups.
         sizes = (prod(kernel.block_size), 1, 1) if kernel.uses_subgroups else kernel.block_size
