@@ -4,6 +4,11 @@
 !wide = !gpu.mma_matrix<16x32xf32, "COp">
 !half = !gpu.mma_matrix<16x16xf16, "COp">
 !full = !gpu.mma_matrix<16x16xf32, "COp">
+!v = vector<16x16xf16>
+#product = {
+  indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>, affine_map<(m, n, k) -> (m, n)>],
+  iterator_types = ["parallel", "parallel", "reduction"]
+}
 !shared = memref<512xf16, #gpu.address_space<workgroup>>
 
 gpu.module @kernels {
@@ -68,7 +73,6 @@ gpu.module @kernels {
   // CHECK-NEXT:   %seen = memref.load %x[%k]
   // CHECK:        scf.if
   // CHECK-NEXT:     memref.store %seen, %y[%k]
-  // REMARK-NOT: remark
   gpu.func @sequential(%x: memref<32xf32>, %y: memref<32xf32>, %n: index, %s: f32) kernel
       attributes {known_block_size = array<i32: 32, 1, 1>, mma.sequential} {
     %lane = gpu.lane_id
@@ -77,6 +81,29 @@ gpu.module @kernels {
       %seen = memref.load %x[%k] : memref<32xf32>
       memref.store %seen, %y[%k] : memref<32xf32>
     }
+    gpu.return
+  }
+
+  // All lanes of a warp agree on the first product, but not on the second.
+  // CHECK-LABEL: @uniform
+  // CHECK:     nvgpu.mma.sync
+  // CHECK:     tile.warp_sync
+  // CHECK:     vector.store
+  // CHECK:     vector.contract
+  // CHECK-NOT: nvgpu.mma.sync
+  // REMARK-NEXT: vector.contract stays off tensor cores: {{.*}} may differ from thread to thread
+  // REMARK-NOT: remark
+  gpu.func @uniform(%x: memref<64x16x16xf16>, %y: memref<64x16x16xf16>, %s: f16) kernel attributes {known_block_size = array<i32: 64, 1, 1>} {
+    %0 = arith.constant 0 : index
+    %thread = gpu.thread_id x
+    %warp = affine.apply affine_map<(t) -> (t floordiv 32 * 2)>(%thread)
+    %a = vector.transfer_read %x[%warp, %0, %0], %s : memref<64x16x16xf16>, !v
+    %d = vector.contract #product %a, %a, %a : !v, !v into !v
+    vector.transfer_write %d, %x[%warp, %0, %0] : !v, memref<64x16x16xf16>
+    %half = affine.apply affine_map<(t) -> (t floordiv 16)>(%thread)
+    %b = vector.transfer_read %y[%half, %0, %0], %s : memref<64x16x16xf16>, !v
+    %e = vector.contract #product %b, %b, %b : !v, !v into !v
+    vector.transfer_write %e, %y[%thread, %0, %0] : !v, memref<64x16x16xf16>
     gpu.return
   }
 

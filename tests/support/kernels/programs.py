@@ -60,8 +60,7 @@ class _Function(Values):
     def build(self) -> RandomProgram:
         recipe, sizes = self.recipe, ""
         if recipe.subgroup_size:
-            self.worker, self.is_sequential = self.define("gpu.subgroup_id : index"), False
-            sizes = f"known_block_size = array<i32: {2 * recipe.subgroup_size}, 1, 1>"
+            sizes, self.is_sequential = self._tell_subgroups(recipe.subgroup_size), False
         elif recipe.blocks:
             self.worker = self.define("gpu.block_id y")
             sizes = "known_block_size = array<i32: 1, 1, 1>, known_grid_size = array<i32: 1, 2, 1>"
@@ -73,6 +72,19 @@ class _Function(Values):
             kernel = f"gpu.func {signature} kernel attributes {{{sizes}}}"
             text = f"gpu.module @m {{ {kernel} {{\n  {body}\n  gpu.return\n}}}}\n"
         return RandomProgram(text, self.arguments)
+
+    def _tell_subgroups(self, size: int) -> str:
+        """Defines the worker in one of the usual ways, and returns the size of the block."""
+        block = f"{2 * size}, 1, 1"
+        match self.pick("id", "quotient", "row"):
+            case "id":
+                self.worker = self.define("gpu.subgroup_id : index")
+            case "quotient":
+                thread = self.define("gpu.thread_id x")
+                self.worker = self.define(f"arith.divui {thread}, {self.index(size, 0)} : index")
+            case _:
+                self.worker, block = self.define("gpu.thread_id y"), f"{size}, 2, 1"
+        return f"known_block_size = array<i32: {block}>"
 
     def _output(self, tile: Tile) -> None:
         if self.chance(0.15):

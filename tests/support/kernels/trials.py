@@ -37,6 +37,9 @@ class Trial:
     def __post_init__(self) -> None:
         pick = Random(f"trial {self.seed}").choice
         self.entry = pick(["vector"] * 6 + ["gpu", "gpu", "nvgpu", "subgroups"])
+        self.converts = self.entry != "vector" and (
+            self.entry != "subgroups" or pick((True, False))
+        )
         self.target, self.instruction = pick(_NVIDIA)
         types, shape, depth = pick(_TYPES), pick(_WHOLE), pick((0, 1, 1, 1, 2))
         self.allow_tf32 = types[0] == "f32" and pick((True, False))
@@ -44,7 +47,9 @@ class Trial:
             risk, shape = pick((0, 0.1, 0.2, 0.3)), pick((shape, pick(_RAGGED)))
             self.recipe = Recipe(types, shape, risk, depth, blocks=pick((True, False, False)))
         else:
-            types = types if types[0] != "bf16" or self.entry == "nvgpu" else _TYPES[0]
+            # Lanes that repeat a product race on its result, so those slices must all convert.
+            if types[0] in ("bf16", "f64") and self.entry == "subgroups":
+                types = _TYPES[0]
             self.allow_tf32 = types[0] == "f32"
             risk = 0 if self.entry == "subgroups" else pick((0, 0, 0.03))
             self.recipe = Recipe(types, shape, risk, depth)
@@ -65,7 +70,7 @@ class Trial:
     def module(self, target: str):
         """What the compiler is given. lavapipe has no warps of 32 lanes for `nvgpu`."""
         module = xdsl_mma.parse(self.program(target).text)
-        if self.entry != "vector":
+        if self.converts:
             use_nvgpu = self.entry == "nvgpu" and target != "lavapipe"
             with collect_remarks():
                 ConvertVectorToGpuPass(use_nvgpu, self.allow_tf32).apply(xdsl_mma.context(), module)

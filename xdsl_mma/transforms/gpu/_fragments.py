@@ -38,6 +38,7 @@ from xdsl_mma.transforms.gpu._slices import (
     Mode,
     convert_slices,
     demand,
+    explain,
 )
 
 S8, U8 = IntegerType(8, Signedness.SIGNED), IntegerType(8, Signedness.UNSIGNED)
@@ -216,4 +217,4 @@ class _AtomFragments(_Fragments):
 
 def convert_to_fragments(kernel: Operation, atoms: Sequence[Atom]) -> None:
     """Converts the slices of `kernel` that have the shapes and types of `atoms`."""
-    convert_slices(kernel, _AtomFragments(atoms))
+    explain(convert_slices(kernel, _AtomFragments(atoms)))

@@ -69,8 +69,7 @@ class Matrix:
     def widening(self) -> str | None:
         """The name of the op that extends its elements, if one does."""
         op = self.untransposed().value.owner
-        widens = isinstance(op, Operation) and op.name in WIDENINGS
-        return op.name if widens else None
+        return op.name if isinstance(op, Operation) and op.name in WIDENINGS else None
 
     def narrowed(self) -> "Matrix":
         """The matrix before its `widening`."""

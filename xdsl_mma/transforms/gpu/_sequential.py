@@ -1,6 +1,6 @@
-"""Lets one warp run a function that was written as sequential code.
+"""Lets a subgroup run what was written as sequential code.
 
-Such a function leaves some accesses to particular lanes and has all lanes repeat the others.
+Such code leaves some accesses to particular lanes and has all lanes repeat the others.
 """
 
 from dataclasses import dataclass
@@ -11,57 +11,13 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from xdsl_mma._diagnostics import error
-from xdsl_mma.dialects import arith, gpu
+from xdsl_mma.dialects import arith, gpu, tile
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import constant
-from xdsl_mma.transforms.gpu._carried import Flow
+from xdsl_mma.transforms.gpu._lanes import Lanes
 from xdsl_mma.transforms.gpu._subgroup import Subgroup, only_if
 from xdsl_mma.transforms.kernel._views import View
 from xdsl_mma.transforms.tile._scalars import compute
-
-_LANE_DEPENDENT = (
-    "gpu.lane_id",
-    "gpu.thread_id",
-    "gpu.global_id",
-    "gpu.shuffle",
-    "gpu.subgroup_mma_",
-    "nvgpu.",
-)
-_CONTROL = {"scf.for": 3, "scf.if": 1, "scf.condition": 1}
-"""How many of an op's first operands steer the flow."""
-
-
-class _Lanes:
-    """Which values may differ from lane to lane, and which `scf` ops may take different ways."""
-
-    def __init__(self, kernel: Operation) -> None:
-        self.varying: set[SSAValue] = set()
-        self.divergent: set[Operation] = set()
-        flow = Flow(kernel)
-        seeds = [op for op in kernel.walk() if op.name.startswith(_LANE_DEPENDENT)]
-        pending: list[SSAValue] = [result for op in seeds for result in op.results]
-        while pending:
-            if (value := pending.pop()) in self.varying:
-                continue
-            self.varying.add(value)
-            pending += flow.names(value)
-            for use in value.uses:
-                op = use.operation
-                owner = op.parent_op() if op.name in ("scf.condition", "vector.yield") else op
-                assert owner is not None
-                if use.index < _CONTROL.get(op.name, 0):
-                    self.divergent.add(owner)
-                    pending += owner.results
-                elif receivers := flow.receivers.get(op):
-                    pending += filter(None, [receivers[use.index]])
-                else:
-                    pending += owner.results
-
-    def repeats(self, op: Operation) -> bool:
-        """Whether `op` does the same on every lane."""
-        return not op.name.startswith(_LANE_DEPENDENT) and not any(
-            value in self.varying for inner in op.walk() for value in inner.operands
-        )
 
 
 @dataclass(frozen=True)
@@ -91,13 +47,14 @@ class _Accesses:
 
 
 class _Orderer:
-    def __init__(self, subgroup: Subgroup) -> None:
-        self.subgroup, self.lanes = subgroup, _Lanes(subgroup.kernel)
+    def __init__(self, subgroup: Subgroup, is_alone: bool) -> None:
+        self.subgroup, self.lanes = subgroup, Lanes(subgroup.kernel, subgroup.size)
+        self.is_alone = is_alone
 
     def order(self, block: Block, earlier: _Accesses) -> _Accesses:
         """Separates conflicting accesses. Takes and returns those since the last barrier."""
         for op in list(block.ops):
-            if isinstance(op, gpu.BarrierOp):
+            if isinstance(op, gpu.BarrierOp | tile.WarpSyncOp):
                 earlier = _Accesses()
             elif op.name in ("scf.for", "scf.if", "scf.while") and op not in self.lanes.divergent:
                 # Any access in a loop may precede any other, from the round before.
@@ -107,10 +64,12 @@ class _Orderer:
             else:
                 own = _Accesses.within(op)
                 if own.overwrites(earlier) or earlier.overwrites(own):
-                    Emitter.before(op).insert(gpu.BarrierOp())
+                    Emitter.before(op).insert(
+                        gpu.BarrierOp() if self.is_alone else tile.WarpSyncOp()
+                    )
                     earlier = _Accesses()
                 earlier |= own
-                if own.written and self.lanes.repeats(op):
+                if self.is_alone and own.written and self.lanes.repeats(op):
                     self._leave_to_first_lane(op)
         return earlier
 
@@ -124,6 +83,9 @@ class _Orderer:
         Rewriter.insert_op(op, inside)
 
 
-def order_accesses(subgroup: Subgroup) -> None:
-    """Gives the accesses of a one-warp kernel the order that its text has."""
-    _Orderer(subgroup).order(subgroup.kernel.body.block, _Accesses())
+def order_accesses(subgroup: Subgroup, *, is_alone: bool) -> None:
+    """Gives a subgroup's accesses the order that the text has.
+
+    `is_alone` says that the kernel was a function, each of whose writes is to happen once.
+    """
+    _Orderer(subgroup, is_alone).order(subgroup.kernel.body.block, _Accesses())

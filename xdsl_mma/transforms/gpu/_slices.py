@@ -6,7 +6,7 @@ operand in some `Form`, and a value is built once for every form that is demande
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import arith
@@ -162,7 +162,7 @@ class _Slice:
                     pending.append(node.owner)
                 for use in (use for name in self.flow.names(node) for use in name.uses):
                     receivers = self.flow.receivers.get(use.operation)
-                    pending.append((receivers and receivers[use.index]) or use.operation)
+                    pending.append((receivers[use.index] if receivers else None) or use.operation)
 
     def decide(self) -> None:
         """Completes the plan, or raises `Refusal`."""
@@ -266,15 +266,21 @@ def _erase_if_unused(leaf: SSAValue) -> None:
             _erase_if_unused(source)
 
 
-def _explain(contraction: Operation, refusal: Refusal) -> None:
-    culprit = refusal.op
-    place = f" at {position(culprit)}" if position(culprit) else ""
-    subject = "it" if culprit is contraction else f"{culprit.name}{place}"
-    remark(contraction, f"vector.contract stays off tensor cores: {subject} {refusal.reason}")
+def explain(refusals: Mapping[Operation, Refusal]) -> None:
+    for contraction, refusal in refusals.items():
+        place = f" at {position(refusal.op)}" if position(refusal.op) else ""
+        subject = "it" if refusal.op is contraction else f"{refusal.op.name}{place}"
+        remark(contraction, f"vector.contract stays off tensor cores: {subject} {refusal.reason}")
 
 
-def convert_slices(root: Operation, mode: Mode) -> None:
-    """Converts each slice within `root` that `mode` can take whole, and explains the others."""
+def convert_slices(
+    root: Operation, mode: Mode, admit: Callable[[Operation], None] = lambda op: None
+) -> dict[Operation, Refusal]:
+    """Converts each slice within `root` that `mode` can take whole.
+
+    `admit` may refuse any op that a slice would build from. Returns the contractions that are left.
+    """
+    refusals: dict[Operation, Refusal] = {}
     flow, plan = Flow(root), _Plan()
     seen: set[Operation] = set()
     for first in root.walk():
@@ -288,9 +294,10 @@ def convert_slices(root: Operation, mode: Mode) -> None:
             continue
         try:
             found.decide()
+            for op in (*found.plan.steps, *found.plan.stores):
+                admit(op)
         except Refusal as refusal:
-            for contraction in contractions:
-                _explain(contraction, refusal)
+            refusals |= dict.fromkeys(contractions, refusal)
         else:
             plan.absorb(found.plan)
     if plan.ops:
@@ -300,3 +307,4 @@ def convert_slices(root: Operation, mode: Mode) -> None:
         _Conversion(flow, plan).run(root)
         for leaf in leaves:
             _erase_if_unused(leaf)
+    return refusals

@@ -29,7 +29,7 @@ from xdsl_mma.transforms.gpu._matching import (
     stays_in_bounds,
 )
 from xdsl_mma.transforms.gpu._registers import Registers
-from xdsl_mma.transforms.gpu._slices import convert_slices
+from xdsl_mma.transforms.gpu._slices import convert_slices, explain
 
 __all__ = ["CombineTransferReadOpTranspose", "ConvertVectorToGpuPass", "PrepareContractToGPUMMA"]
 
@@ -114,6 +114,7 @@ class ConvertVectorToGpuPass(ModulePass):
     """Let f32 contractions round their operands to tf32."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        convert_slices(op, (Registers if self.use_nvgpu else AnyFragments)(self.allow_tf32))
+        mode = (Registers if self.use_nvgpu else AnyFragments)(self.allow_tf32)
+        explain(convert_slices(op, mode))
         for pattern in (PrepareContractToGPUMMA(self.use_nvgpu), CombineTransferReadOpTranspose()):
             PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(op)

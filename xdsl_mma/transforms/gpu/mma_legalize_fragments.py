@@ -31,10 +31,12 @@ class MmaLegalizeFragmentsPass(Stage):
             from xdsl_mma.transforms.gpu._legal_registers import legalize_registers
             from xdsl_mma.transforms.gpu._sequential import order_accesses
             from xdsl_mma.transforms.gpu._subgroup import Subgroup
+            from xdsl_mma.transforms.gpu._uniform import share_products
 
             assert isinstance(kernel, gpu.FuncOp)
             subgroup = Subgroup(kernel, device)
-            if kernel.attributes.pop(SEQUENTIAL, None) is not None:
-                order_accesses(subgroup)
+            is_alone = kernel.attributes.pop(SEQUENTIAL, None) is not None
+            if share_products(subgroup, self) or is_alone:
+                order_accesses(subgroup, is_alone=is_alone)
             legalize_fragments(subgroup, self.allow_tf32)
             legalize_registers(subgroup, self.allow_tf32)
