@@ -144,7 +144,8 @@ class RowKernel:
 
     def _combine(self, fold: Fold, parts: SSAValue) -> SSAValue:
         """Merges the partial results in each row, and fills the row with the outcome."""
-        assert fold.combiner is not None and isinstance(start := fold.initial[0], Constant)
+        start = fold.initial[0]
+        assert fold.combiner is not None and isinstance(start, Constant)
         emit, axis = self.once.tile.emit, self.axis
         emit.location = fold.op.location
 

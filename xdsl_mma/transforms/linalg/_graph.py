@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from xdsl.dialects.arith import CmpiOp
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     DenseIntOrFPElementsAttr,
     FloatAttr,
     IntegerAttr,
     MemRefType,
+    i1,
+    i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -85,6 +88,15 @@ class Apply(Expr):
     result: int = 0
 
 
+def is_below(index: Expr, size: Index) -> Expr:
+    """Whether `index` is at least 0 and less than `size`."""
+    return Apply(i1, "arith.cmpi", (index, position(size)), _BELOW)
+
+
+_BELOW = CmpiOp.create(result_types=[i1], properties={"predicate": IntegerAttr(6, i64)})
+"""The pattern of an unsigned comparison by `ult`."""
+
+
 @dataclass(eq=False, repr=False)
 class Guarded(Expr):
     """`inside` is only read where the guards hold."""
@@ -102,7 +114,7 @@ class Element(Expr):
 
 @dataclass(eq=False, repr=False)
 class Gather(Expr):
-    """The element at a computed place in the row-major order of a tensor that is `pinned`."""
+    """The element at a computed place in a tensor that is `pinned`; zero beyond its ends."""
 
     tensor: "Tensor"
     place: Expr

@@ -33,7 +33,7 @@ from xdsl_mma.transforms.tile._index import coordinates
 
 MOST_WEIGHT = 24
 """Divisions in the indices of one element. Beyond it, memory is cheaper than the arithmetic."""
-_MOST_CONTRACTIONS = 4
+MOST_CONTRACTIONS = 4
 """In one kernel: each has an accumulator, so each further one makes the tiles smaller."""
 _MOST_FOLDS = 6
 """In one kernel: each is a pass over the rows, which computes all earlier work again."""
@@ -215,7 +215,7 @@ def _beneath_views(element: Element, binding: Binding) -> tuple[Tensor, Indices]
 
 
 def _has_room(kernel: Kernel, kind: type[Reduction]) -> bool:
-    most = _MOST_CONTRACTIONS if kind is Contraction else _MOST_FOLDS
+    most = MOST_CONTRACTIONS if kind is Contraction else _MOST_FOLDS
     return isinstance(kernel.first, kind) and len(kernel.reductions) < most
 
 

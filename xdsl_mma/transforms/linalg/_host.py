@@ -38,7 +38,7 @@ class Arithmetic:
     known: dict[Index, SSAValue] = field(default_factory=dict)
 
     def apply(self, name: str, *operands: SSAValue, to: Attribute | None = None) -> SSAValue:
-        """The op `name`, whose result has elements of type `to`, or else the last operand's type."""
+        """The op `name`. Its result has elements of type `to`, or else the last operand's type."""
         result = operands[-1].type if to is None else to
         if to is not None and (shape := shape_of(operands[-1])):
             result = VectorType(to, shape)
@@ -101,10 +101,10 @@ class Host:
         term = index.terms[0][0]
         return term.value if index == Index.of(term) else None
 
-    def index(self, value: SSAValue, low: int = -HUGE) -> Index:
+    def index(self, value: SSAValue, low: int = -HUGE, high: int = HUGE) -> Index:
         """The unknown that stands for an `index` value of the host."""
         if value not in self._unknowns:
-            self._unknowns[value] = unknown(low, HUGE, value)
+            self._unknowns[value] = unknown(low, high, value)
         return self._unknowns[value]
 
     def shape(self, argument: SSAValue) -> Indices:

@@ -1,7 +1,6 @@
 """What each value of the source function is in the graph, and the scalars among them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import cast
 
@@ -14,7 +13,6 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntegerAttr,
     IntegerType,
-    NoneAttr,
     ShapedType,
     Signedness,
 )
@@ -27,7 +25,6 @@ from xdsl_mma.transforms.linalg._graph import (
     Constant,
     Contents,
     Expr,
-    Gather,
     Guarded,
     Position,
     Tensor,
@@ -36,10 +33,9 @@ from xdsl_mma.transforms.linalg._graph import (
     position,
 )
 from xdsl_mma.transforms.linalg._host import Host
-from xdsl_mma.transforms.linalg._loops import ZERO, Indices, bind, divide, evaluate, flatten
+from xdsl_mma.transforms.linalg._loops import Indices, bind, divide, evaluate, flatten
 from xdsl_mma.transforms.linalg._memory import Reference
 from xdsl_mma.transforms.linalg._reductions import bits
-from xdsl_mma.transforms.linalg._views import define
 from xdsl_mma.transforms.tile._index import Index
 
 
@@ -60,6 +56,8 @@ def _fold(name: str, operands: Sequence[Index]) -> Index | None:
             return lhs - rhs
         case "muli", lhs, rhs:
             return lhs * rhs
+        case ("minsi" | "maxsi") as kind, lhs, rhs if (lhs - rhs).low >= 0 or (lhs - rhs).high <= 0:
+            return lhs if ((lhs - rhs).low >= 0) == (kind == "maxsi") else rhs
         case ("divsi" | "divui" | "floordivsi" | "remsi" | "remui") as kind, lhs, rhs:
             if lhs.low >= 0 and rhs.low > 0:
                 return divide(lhs, rhs)[kind.startswith("rem")]
@@ -78,7 +76,8 @@ class Values:
         self.scalars: dict[SSAValue, Expr] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
         self.memrefs: dict[SSAValue, Reference] = {}
-        self._pinned: dict[Tensor, Tensor] = {}
+        self.comparisons: dict[Expr, tuple[str, Expr, Expr]] = {}
+        """The predicate and the operands of each comparison of indices."""
 
     def read(self, op: Operation, value: SSAValue) -> Tensor:
         """The elements of a tensor, of a memref at this point, or of a scalar."""
@@ -101,7 +100,7 @@ class Values:
 
     def index(self, op: Operation, value: SSAValue) -> Index:
         """A size or an offset, which must not depend on the contents of a tensor."""
-        index = self._index(op, self.scalars[value])
+        index = self.as_index(op, self.scalars[value])
         if index is None:
             raise error(
                 op,
@@ -110,7 +109,7 @@ class Values:
             )
         return index
 
-    def _index(self, op: Operation, expr: Expr) -> Index | None:
+    def as_index(self, op: Operation, expr: Expr) -> Index | None:
         if not isinstance(expr, Uniform):
             return _exactly(expr)
         index = self.host.index(expr.value)
@@ -136,38 +135,15 @@ class Values:
         listed = self.tensors[value]
         found: list[Index] = []
         for axis in range(listed.shape[0].constant):
-            known = _known_element(listed, [Index(axis)])
+            known = known_element(listed, [Index(axis)])
             if isinstance(known, Uniform) and known.type != INDEX:
                 wide = self.host.value.apply("arith.index_cast", known.value, to=INDEX)
                 known = Uniform(INDEX, wide, known.guess)
-            if known is None or (size := self._index(op, known)) is None:
+            if known is None or (size := self.as_index(op, known)) is None:
                 raise error(op, f"{op.name}: the shape must be constant or a tensor.from_elements")
             self.host.require(op, size, "a size is negative")
             found.append(size)
         return tuple(found)
-
-    def element(self, op: Operation, source: Tensor, at: Sequence[SSAValue]) -> Expr:
-        """The element at indices that may be computed from anything."""
-        given = [self.scalars[value] for value in at]
-        indices = [index for expr in given if (index := self._index(op, expr)) is not None]
-        if len(indices) == len(given):
-            return _known_element(source, indices) or source[indices]
-        if not source.varying or source.is_empty:
-            return source[[ZERO] * len(given)]
-        place = given[0]
-        for index, size in zip(given[1:], source.shape[1:]):
-            scaled = Apply(INDEX, "arith.muli", (place, position(size)))
-            place = Apply(INDEX, "arith.addi", (scaled, index))
-        return Gather(source.type, self._contiguous(source), place)
-
-    def _contiguous(self, source: Tensor) -> Tensor:
-        body = source.body
-        if isinstance(body, Contents) and isinstance(body.buffer.type.layout, NoneAttr):
-            return source
-        if source not in self._pinned:
-            copy = define(source.op, source.shape, source.__getitem__)
-            self._pinned[source] = replace(copy, pinned=True)
-        return self._pinned[source]
 
     def add_scalars(self, op: Operation, on_host: bool) -> bool:
         """Records the results of `op`, if it is scalar arithmetic."""
@@ -189,6 +165,9 @@ class Values:
                 Apply(result.type, op.name, given, op, result.index) for result in op.results
             ]
             self.scalars.update(zip(op.results, found))
+            if isinstance(op, arith.CmpiOp) and op.lhs.type == INDEX:
+                predicate = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]
+                self.comparisons[found[0]] = predicate, given[0], given[1]
         else:
             return False
         return True
@@ -228,7 +207,7 @@ class Values:
         return expr.value
 
 
-def _known_element(source: Tensor, indices: Sequence[Index]) -> Expr | None:
+def known_element(source: Tensor, indices: Sequence[Index]) -> Expr | None:
     """An element of a tensor that was put together from scalars, as front ends do with sizes."""
     if any(index.terms for index in indices):
         return None

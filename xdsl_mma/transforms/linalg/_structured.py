@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product as combinations
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.builtin import AnyFloat, ShapedType
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Block, Operation
@@ -14,6 +14,7 @@ from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects.linalg import SoftmaxOp
 from xdsl_mma.transforms._values import element_of
 from xdsl_mma.transforms.linalg._graph import Apply, Carried, Expr, Tensor, position
+from xdsl_mma.transforms.linalg._lookups import Lookups
 from xdsl_mma.transforms.linalg._loops import (
     ONE,
     ZERO,
@@ -35,7 +36,7 @@ from xdsl_mma.transforms.tile._index import Index
 class Computations:
     def __init__(self, values: Values) -> None:
         self.values, self.host = values, values.host
-        self.reducer = Reducer()
+        self.reducer, self.lookups = Reducer(), Lookups(values)
 
     def body(self, block: Block, arguments: Sequence[Expr], at: Indices = ()) -> list[Expr]:
         """What a scalar body yields, when its loops' counters are `at`."""
@@ -45,16 +46,23 @@ class Computations:
         for op in ops:
             if isinstance(op, IndexOp):
                 scalars[op.result] = position(at[op.dim.value.data])
-            elif not self.scalar(op, on_host=False):
+            elif not self.scalar(op, on_host=False, at=at):
                 raise error(op, f"{op.name} is not supported in a body; use scalar arith and math")
         return [scalars[value] for value in last.operands]
 
-    def scalar(self, op: Operation, on_host: bool) -> bool:
+    def scalar(self, op: Operation, on_host: bool, at: Indices = ()) -> bool:
         """Records the results of `op`, if it is one that gives scalars."""
         values = self.values
         if isinstance(op, tensor.ExtractOp) or (on_host and op.name == "memref.load"):
-            source, *at = op.operands
-            found = values.element(op, values.read(op, source), at)
+            source, *indices = op.operands
+            given = [values.scalars[index] for index in indices]
+            found = self.lookups.element(op, values.read(op, source), given)
+        elif op.name == "scf.if" and not any(isinstance(t, ShapedType) for t in op.result_types):
+            results = self.lookups.branch(op, lambda block: self.body(block, (), at))
+            values.scalars.update(zip(op.results, results))
+            return True
+        elif at and op.name == "arith.select" and (index := self.lookups.broadcast_index(op)):
+            found = index
         elif op.name in ("tensor.dim", "memref.dim"):
             shape, axis = values.shape(op.operands[0]), values.index(op, op.operands[1])
             if axis.terms or not 0 <= axis.constant < len(shape):
@@ -70,6 +78,7 @@ class Computations:
         maps = [map.data for map in op.get_indexing_maps()]
         operands = [self.values.read(op, value) for value in op.operands]
         loops = self._loops(op, maps, operands)
+        self.lookups.enter(loops)
         elements = [
             operand[self._subscripts(op, map, operand, loops)]
             for operand, map in zip(operands, maps)

@@ -108,6 +108,10 @@ class Tile:
             spans = [span for span in self.spans if place or span.place in used]
             placed = can_fail(self.placed(guards))
             access = self._access(buffer, indices, placed, spans, place)
+            if place is not None:
+                mask = self.vector.compare("ult", place, self.vector(product(buffer.shape)))
+                others = access["mask"]
+                access["mask"] = self.vector.apply("arith.andi", mask, others) if others else mask
             value = self.emit(tile.ReadOp(self.type(buffer.type.element_type), **access))
             self._zero_unless[value] = placed | {span.edge for span in spans if span.edge}
             self._made[key] = value

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 from xdsl.dialects import arith, cf, func, memref, tensor
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
     AffineMapAttr,
     ArrayAttr,
     DenseIntOrFPElementsAttr,
@@ -158,7 +159,7 @@ class _Tracer:
     def _tensor(self, op: Operation) -> Tensor:
         values, result = self.values, op.results[0]
         check_element(op, element_of(result))
-        read = partial(values.read, op)
+        read, lookups = partial(values.read, op), self.computations.lookups
         match op.name:
             case "arith.constant":
                 return self._constant(op, op.properties["value"])
@@ -181,11 +182,16 @@ class _Tracer:
         match op:
             case tensor.ExtractSliceOp():
                 source = read(op.source)
-                return self._window(op, source.shape, result).extract(op, source)
+                window, shifts = self._moved_window(op, source.shape, result)
+                if shifts:
+                    return lookups.extract(op, window, shifts, source)
+                return window.extract(op, source)
             case tensor.InsertSliceOp():
                 part, whole = read(op.source), read(op.dest)
-                window = self._window(op, whole.shape, op.source)
+                window, shifts = self._moved_window(op, whole.shape, op.source)
                 self.computations.agree(op, part.shape, window.shape)
+                if shifts:
+                    return lookups.insert(op, window, shifts, part, whole)
                 return window.insert(op, part, whole)
             case tensor.InsertOp():
                 whole = read(op.dest)
@@ -283,14 +289,25 @@ class _Tracer:
             self.host.require_equal(op, product(before[old]), product(after[new]), what)
         return after, groups
 
-    def _window(self, op: _Slice, whole: Indices, part: SSAValue) -> Window:
+    def _moved_window(
+        self, op: _Slice, whole: Indices, part: SSAValue
+    ) -> tuple[Window, list[Expr]]:
+        """A slice's window. Offsets that come out of tensors are given apart, as its shifts."""
+        given = [self.values.scalars[value] for value in op.offsets]
+        if all(self.values.as_index(op, expr) for expr in given):
+            return self._window(op, whole, part), []
+        static = op.static_offsets.get_values()
+        shifts = [given.pop(0) if n == DYNAMIC_INDEX else number(n, INDEX) for n in static]
+        return self._window(op, whole, part, (ZERO,) * len(whole)), shifts
+
+    def _window(self, op: _Slice, whole: Indices, part: SSAValue, offsets: Indices = ()) -> Window:
         values, static = self.values, op.static_sizes.get_values()
         kept: list[int] = []
         for axis, size in enumerate(static):
             if _static(part)[len(kept) : len(kept) + 1] == (size,):
                 kept.append(axis)
         window = Window(
-            values.mixed(op, op.static_offsets.get_values(), op.offsets),
+            offsets or values.mixed(op, op.static_offsets.get_values(), op.offsets),
             values.sizes(op, static, op.sizes),
             values.mixed(op, op.static_strides.get_values(), op.strides),
             tuple(kept),

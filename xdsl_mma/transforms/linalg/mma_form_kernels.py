@@ -15,6 +15,7 @@ from xdsl_mma.transforms.linalg._elementwise_kernels import RowKernel, build_ele
 from xdsl_mma.transforms.linalg._fusion import Plan
 from xdsl_mma.transforms.linalg._graph import Contraction
 from xdsl_mma.transforms.linalg._host import Host
+from xdsl_mma.transforms.linalg._slicing import sink_slices
 from xdsl_mma.transforms.linalg._tracing import trace
 
 __all__ = ["MmaFormKernelsPass"]
@@ -38,7 +39,7 @@ class MmaFormKernelsPass(Stage):
         self.gpu(functions[0])
         host = Host(ctx, functions[0])
         stores, results = trace(functions[0], host)
-        plan = Plan(stores, host)
+        plan = Plan(sink_slices(stores), host)
         for kernel in plan.kernels:
             if kernel.first is None:
                 build_elementwise(kernel, plan.memory, host)
