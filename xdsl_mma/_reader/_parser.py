@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnknownLoc,
 )
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input, Span
@@ -108,7 +108,7 @@ class _Parser(LimitedParser, ConstantParser):
 
     def _parse_dialect_type_or_attribute_body(
         self, attr_name: str, is_type: bool, is_opaque: bool, starting_opaque_pos: int | None
-    ) -> Attribute:
+    ) -> Any:
         """An attribute or type of an unknown dialect is kept as text. Unknown ops stay errors."""
         allowed, self.ctx.allow_unregistered = self.ctx.allow_unregistered, True
         try:

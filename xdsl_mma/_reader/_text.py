@@ -1,10 +1,10 @@
 """The text of a source file, however it was saved, and positions in it."""
 
-import codecs
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from json import detect_encoding
 from pathlib import Path
 from typing import IO
 
@@ -17,13 +17,6 @@ _NOT_TEXT = {
     b"\x1f\x8b": "this is a gzip file; unpack it first",
     b"PK\x03\x04": "this is a zip archive or an .npz file; pass MLIR text",
     b"\x03\x02\x23\x07": "this is a SPIR-V binary; pass the MLIR text that it was compiled from",
-}
-# UTF-32 comes first, because one of its marks starts like one of UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -38,15 +31,6 @@ def _check_size(size: int, name: str) -> None:
             f"the input is larger than the limit of {MOST_BYTES >> 20} MiB;"
             " pass weights as arguments, not as constants",
         )
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if re.match(rb"([^\0]\0){2}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", data) else "utf-8"
 
 
 @dataclass(frozen=True)
@@ -70,7 +54,7 @@ class SourceText:
             if data.startswith(magic):
                 raise _refusal(name, message)
         # Stray bytes do no harm in a comment, and the lexer refuses them in code.
-        text = data.decode(_encoding(data), errors="replace").rstrip("\0\x1a")
+        text = data.decode(detect_encoding(data), errors="replace").rstrip("\0\x1a")
         if "\0" in text:
             raise _refusal(name, "this is a binary file; pass MLIR text")
         return SourceText.from_string(text, name)

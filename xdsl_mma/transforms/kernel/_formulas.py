@@ -7,7 +7,6 @@ from xdsl.dialects import scf
 from xdsl.dialects.arith import (
     CMPF_COMPARISON_OPERATIONS,
     CMPI_COMPARISON_OPERATIONS,
-    FastMathFlag,
     FastMathFlagsAttr,
 )
 from xdsl.dialects.builtin import (
@@ -20,6 +19,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import InsertPoint
 

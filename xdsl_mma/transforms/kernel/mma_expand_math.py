@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from xdsl.context import Context
-from xdsl.dialects.arith import FastMathFlag, FastMathFlagsAttr
+from xdsl.dialects.arith import FastMathFlagsAttr
 from xdsl.dialects.builtin import ModuleOp, bf16, f8E4M3FN, f8E5M2, f16, f32, f64
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 

@@ -23,7 +23,7 @@ def _mask(b: Flat, op: vector.MaskOp) -> Sequence[SSAValue]:
     *masked, end = op.regions[0].block.ops
     b.mask, b.passthru = op.mask, op.passthru
     if masked:
-        results = _RULES[masked[0].name](b, masked[0]) or ()
+        results = _RULES[masked[0].name](b, masked[0]) or []
     else:
         results = [b.flat(value) for value in end.operands]
     if op.passthru and not (masked and masked[0].name in accesses.RULES):
@@ -32,7 +32,8 @@ def _mask(b: Flat, op: vector.MaskOp) -> Sequence[SSAValue]:
     return results
 
 
-_RULES = accesses.RULES | control.RULES | reductions.RULES | shapes.RULES | {"vector.mask": _mask}
+_RULES: dict[str, Rule] = {"vector.mask": _mask}
+_RULES |= accesses.RULES | control.RULES | reductions.RULES | shapes.RULES
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from typing import cast
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, VectorType
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation
 
 from xdsl_mma.transforms.ptx import _floats as floats
@@ -118,8 +119,8 @@ def _float(kernel: Kernel, op: Operation) -> Column:
         _short(op),
         element(op.results[0].type),
         *(kernel[value] for value in op.operands),
-        fuse=kernel.fast_math or arith.FastMathFlag.ALLOW_CONTRACT in flags,
-        approximate=kernel.fast_math or arith.FastMathFlag.APPROX_FUNC in flags,
+        fuse=kernel.fast_math or FastMathFlag.ALLOW_CONTRACT in flags,
+        approximate=kernel.fast_math or FastMathFlag.APPROX_FUNC in flags,
     )
 
 

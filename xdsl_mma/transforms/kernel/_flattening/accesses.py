@@ -95,7 +95,7 @@ class _Access:
             if key not in seen:
                 type = VectorType(element_of(self.root), [len(run)])
                 index = self._index(run[0])
-                load = vector.LoadOp(self.root, [index], type, self._alignment(index))
+                load = vector.LoadOp(self.root, [index], type, alignment=self._alignment(index))
                 if guard is not None:
                     assert otherwise is not None
                     load = _guarded(guard, load, b.take(otherwise, run))
@@ -109,7 +109,7 @@ class _Access:
     def write(self, value: SSAValue) -> Sequence[SSAValue]:
         for run, guard in self._runs():
             part, index = self.b.take(value, run), self._index(run[0])
-            store = vector.StoreOp(part, self.root, [index], self._alignment(index))
+            store = vector.StoreOp(part, self.root, [index], alignment=self._alignment(index))
             self.b.insert(store if guard is None else _guarded(guard, store))
         return ()
 
