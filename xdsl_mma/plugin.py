@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from xdsl.universe import XDSL_UNIVERSE, Universe
@@ -30,11 +29,7 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
 
 
 def _dialects(names: dict[str, str]) -> dict[str, Callable[[], Any]]:
-    return {
-        name: _lazy(f"dialects.{name}", variable)
-        for name, variable in names.items()
-        if find_spec(f"xdsl_mma.dialects.{name}")
-    }
+    return {name: _lazy(f"dialects.{name}", variable) for name, variable in names.items()}
 
 
 # A universe may not define a dialect twice, so ours take the stock factories' places.

@@ -53,6 +53,7 @@ _HELP = {
     "persistent": "launch one block per multiprocessor",
     "cluster": "blocks per cluster, which share loads",
     "tma_store": "store with the tensor memory accelerator",
+    "multiprocessors": "how many the device has, if not as many as is usual",
     "allow_tf32": "let f32 contractions round their operands to tf32",
     "fast_math": "allow reassociation and approximate math functions",
 }

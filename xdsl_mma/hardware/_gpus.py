@@ -6,7 +6,7 @@ from typing import Literal
 
 from xdsl_mma.hardware import _atoms as atoms
 from xdsl_mma.hardware._atoms import BRAIN, BYTES, FP8, HALF, MIXED_BYTES, TF32, Atom
-from xdsl_mma.hardware._options import OptionError
+from xdsl_mma.hardware._options import OptionError, Options
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,17 @@ def describe(target: str) -> Gpu:
     if (gpu := _GPUS.get("sm_90a" if target == "sm_90" else target)) is None:
         raise OptionError(f"unknown target {target!r}; choose from {', '.join(_GPUS)}")
     return gpu
+
+
+def gpu_for(options: Options) -> Gpu:
+    """The GPU to compile for, if it can honour `options`."""
+    options.check()
+    gpu = describe(options.target)
+    wishes = {name: getattr(options, name) for name in ("tma", "specialize", "tma_store")}
+    for name, is_wanted in (wishes | {"cluster": (options.cluster or 1) > 1}).items():
+        if is_wanted and not gpu.has_tma:
+            raise OptionError(f"{name} needs TMA, which {gpu.name} lacks; use sm_90a")
+    return replace(gpu, multiprocessors=options.multiprocessors or gpu.multiprocessors)
 
 
 def _vulkan_device(target: str) -> Gpu:

@@ -119,3 +119,17 @@ class SharedLayout:
     def swizzled(row_bytes: int, piece_bytes: int = 16) -> "SharedLayout":
         """The widest swizzle that suits rows of this length, a multiple of the piece."""
         return SharedLayout(gcd(row_bytes, 128), piece_bytes)
+
+
+MATRIX_LINES = 8
+"""Of one block of `ldmatrix`, and of one repeat of a swizzle."""
+
+
+def descriptor_bits(layout: SharedLayout, strip_rows: int) -> int:
+    """All of a wgmma descriptor but the address (PTX ISA, "Matrix Descriptor Format").
+
+    `strip_rows` is 0 for a K-major operand, of which one instruction reads a single strip.
+    """
+    leading, stride = strip_rows * layout.strip_bytes, MATRIX_LINES * layout.strip_bytes
+    mode = {128: 1, 64: 2, 32: 3}[layout.strip_bytes]
+    return leading // 16 << 16 | stride // 16 << 32 | mode << 62

@@ -34,6 +34,8 @@ class Options:
     """Blocks per cluster; the blocks of a cluster share loads by multicast."""
     tma_store: bool | None = None
     """Store results with the tensor memory accelerator."""
+    multiprocessors: int | None = None
+    """How many the device has, if not as many as is usual for the target."""
     allow_tf32: bool = False
     """Let f32 contractions round their operands to tf32."""
     fast_math: bool = False
@@ -46,9 +48,11 @@ class Options:
             isinstance(tile, tuple | list) and len(tile) == 3 and all(map(_is_count, tile))
         ):
             raise OptionError(f"tile must be three positive sizes m, n, k; got {tile}")
-        for name in ("warps", "stages", "split_k", "block_group", "cluster"):
+        for name in ("warps", "stages", "split_k", "block_group", "cluster", "multiprocessors"):
             if (value := getattr(self, name)) is not None and not _is_count(value):
                 raise OptionError(f"{name} must be a positive integer; got {value!r}")
+        if self.cluster not in (None, 1, 2):
+            raise OptionError(f"cluster must be 1 or 2; got {self.cluster}")
 
 
 def _is_count(value: object) -> bool:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from xdsl_mma.hardware._atoms import Types
+from xdsl_mma.hardware._atoms import BITS, Atom, Types
+from xdsl_mma.hardware._distribution import power_of_two_above
 from xdsl_mma.hardware._gpus import Gpu
-from xdsl_mma.hardware._options import Options
+from xdsl_mma.hardware._options import OptionError, Options
+from xdsl_mma.hardware._selection import atoms_for, suits_rows
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,72 @@ class Tiling:
     """How many blocks share the sum over K. Above 1, a second kernel adds their parts in order."""
 
 
+_TYPICAL_SIZE = 4096
+"""What a dynamic size is taken to be."""
+
+_LEAST_SPLIT_DEPTH = 512
+"""A shorter part of K would spend more on its partial sum than it saves."""
+
+
 def choose_tiling(problem: Problem, gpu: Gpu, options: Options) -> Tiling:
     """Raises OptionError where `options` ask for what cannot be."""
-    m, n, k = options.tile or ((16, 16, 16) if gpu.subgroup_size < 32 else (64, 64, 32))
-    return Tiling(m, n, k, options.split_k or 1)
+    atoms = atoms_for(problem.types, gpu, options)
+    atom = next((atom for atom in atoms if suits_rows(atom, problem.m, options)), None)
+    batch, m, n, k = (
+        _TYPICAL_SIZE if size is None else max(size, 1)
+        for size in (1 if problem.batch is None else problem.batch, problem.m, problem.n, problem.k)
+    )
+    if options.tile is not None:
+        tile_m, tile_n, tile_k = options.tile
+        _check(options.tile, atom)
+    else:
+        tile_m, tile_n, tile_k = _largest(atom, problem, gpu)
+        least_m, least_n, least_k = (8, 8, 1) if atom is None else atom.shape
+        least_n = max(least_n, min(least_m, 16))
+        tile_m = min(tile_m, max(least_m, power_of_two_above(m)))
+        tile_n = min(tile_n, max(least_n, power_of_two_above(n)))
+        tile_k = min(tile_k, max(least_k, power_of_two_above(k)))
+        # Smaller tiles load more for each multiply, but are better than idle multiprocessors.
+        while 4 * batch * -(-m // tile_m) * -(-n // tile_n) < 3 * gpu.multiprocessors:
+            if max(tile_m, tile_n) <= 64:
+                break
+            tile_m, tile_n = (tile_m // 2, tile_n) if tile_m >= tile_n else (tile_m, tile_n // 2)
+    blocks = batch * -(-m // tile_m) * -(-n // tile_n)
+    splits = 1 if problem.k is None else min(gpu.multiprocessors // blocks, k // _LEAST_SPLIT_DEPTH)
+    # Partial sums of a type narrower than 32 bits would each be rounded.
+    is_worth_it = splits > 1 and k >= 4 * _LEAST_SPLIT_DEPTH and BITS.get(problem.types[2], 0) >= 32
+    return Tiling(
+        tile_m, tile_n, tile_k, options.split_k or (min(splits, 16) if is_worth_it else 1)
+    )
+
+
+def _largest(atom: Atom | None, problem: Problem, gpu: Gpu) -> tuple[int, int, int]:
+    """The tile for a large problem: as large as registers and a ring in shared memory allow."""
+    if atom is None:
+        return (64, 64, 16) if gpu.subgroup_size >= 32 else (16, 16, 8)
+    if gpu.subgroup_size < 16:
+        # A CPU driver's own compile time grows steeply with the multiplies in a loop.
+        return 4 * atom.shape[0], 2 * atom.shape[1], max(16, atom.shape[2])
+    is_shared = atom.operands == "shared"
+    m, n = 128, (256 if is_shared else 128) // power_of_two_above(problem.accumulators)
+    k = max(atom.shape[2], (1024 if is_shared else 512) // BITS[atom.types[0]])
+    n = max(n, atom.shape[1], 16)
+
+    def two_stages_bytes() -> int:
+        return 2 * (m + n * problem.accumulators) * k * BITS[atom.types[0]] // 8
+
+    while 4 * two_stages_bytes() > 3 * gpu.shared_bytes and min(m, n) > max(atom.shape[:2]):
+        m, n = (m // 2, n) if m > n else (m, n // 2)
+    return m, n, k
+
+
+def _check(tile: tuple[int, ...], atom: Atom | None) -> None:
+    if max(tile) > 1024:
+        raise OptionError(f"tile {tuple(tile)} is too large for any block; keep each size to 1024")
+    for name, size, step in zip("MNK", tile, () if atom is None else atom.shape):
+        if size % step:
+            below = size // step * step
+            choices = f"{below} or {below + step}" if below else step
+            raise OptionError(
+                f"{name} tile {size} is not a multiple of {step}, as {atom} needs; use {choices}"
+            )

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Self
 
-from xdsl.dialects import gpu
+from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from xdsl_mma._diagnostics import error
-from xdsl_mma.hardware._gpus import Gpu, describe
+from xdsl_mma.dialects import gpu
+from xdsl_mma.hardware._gpus import Gpu, gpu_for
 from xdsl_mma.hardware._options import OptionError, Options
 
 
@@ -26,8 +27,7 @@ class Stage(Options, ModulePass):
     def gpu(self, op: Operation) -> Gpu:
         """The target's description. Options that make no sense are an error at `op`."""
         try:
-            self.check()
-            return describe(self.target)
+            return gpu_for(self)
         except OptionError as problem:
             raise error(op, str(problem)) from None
 
@@ -35,5 +35,5 @@ class Stage(Options, ModulePass):
 def kernels(module: ModuleOp) -> Iterator[gpu.FuncOp]:
     """The `gpu.func` ops of a module in the form that `mma-outline-kernels` leaves."""
     for container in list(module.ops):
-        if isinstance(container, gpu.ModuleOp):
+        if isinstance(container, stock.ModuleOp):
             yield from [op for op in container.body.ops if isinstance(op, gpu.FuncOp)]

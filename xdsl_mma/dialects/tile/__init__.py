@@ -7,8 +7,43 @@ from xdsl.ir import Dialect as _Dialect
 
 from xdsl_mma.dialects.tile._accesses import FlattenOp, IndexOp, ReadOp, WriteOp
 from xdsl_mma.dialects.tile._shared import AllocOp, FetchOp, MmaOp, SendOp
-from xdsl_mma.dialects.tile._synchronization import AcquireOp, BarrierOp, CommitOp, OpenRingOp, ProduceOp, ReleaseOp, SpecializeOp, WaitMmaOp, WaitOp, WaitSentOp, WarpSyncOp
+from xdsl_mma.dialects.tile._synchronization import (
+    AcquireOp,
+    BarrierOp,
+    CommitOp,
+    OpenRingOp,
+    ProduceOp,
+    ReleaseOp,
+    SpecializeOp,
+    WaitMmaOp,
+    WaitOp,
+    WaitSentOp,
+    WarpSyncOp,
+)
 
 __all__ = ["Tile"]
 
-Tile = _Dialect("tile", [FlattenOp, IndexOp, ReadOp, WriteOp, AllocOp, FetchOp, MmaOp, SendOp, AcquireOp, BarrierOp, CommitOp, OpenRingOp, ProduceOp, ReleaseOp, SpecializeOp, WaitMmaOp, WaitOp, WaitSentOp, WarpSyncOp])
+Tile = _Dialect(
+    "tile",
+    [
+        FlattenOp,
+        IndexOp,
+        ReadOp,
+        WriteOp,
+        AllocOp,
+        FetchOp,
+        MmaOp,
+        SendOp,
+        AcquireOp,
+        BarrierOp,
+        CommitOp,
+        OpenRingOp,
+        ProduceOp,
+        ReleaseOp,
+        SpecializeOp,
+        WaitMmaOp,
+        WaitOp,
+        WaitSentOp,
+        WarpSyncOp,
+    ],
+)

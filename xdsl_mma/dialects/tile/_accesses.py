@@ -27,7 +27,6 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 
-
 def _verify_map(name: str, map: AffineMap, rank: int, symbols: int, results: int | None) -> None:
     if (map.num_dims, map.num_symbols) != (rank, symbols):
         raise VerifyException(f"{name} must take {rank} dimensions and {symbols} symbols: {map}")

@@ -1,3 +1,9 @@
 """What every kernel needs: a launch, flat parameters and plain accesses."""
 
-_EXPORTS: dict[str, tuple[str, ...]] = {}
+_EXPORTS: dict[str, tuple[str, ...]] = {
+    "mma_select_function": ("MmaSelectFunctionPass",),
+    "mma_outline_kernels": ("MmaOutlineKernelsPass",),
+    "mma_flatten_arguments": ("MmaFlattenArgumentsPass",),
+    "mma_flatten_vectors": ("MmaFlattenVectorsPass",),
+    "mma_expand_math": ("MmaExpandMathPass",),
+}

@@ -1,3 +1,12 @@
 """From one block's work to one thread's."""
 
-_EXPORTS: dict[str, tuple[str, ...]] = {}
+_EXPORTS: dict[str, tuple[str, ...]] = {
+    "mma_normalize_tiles": ("MmaNormalizeTilesPass",),
+    "mma_select_instructions": ("MmaSelectInstructionsPass",),
+    "mma_stage_results": ("MmaStageResultsPass",),
+    "mma_order_blocks": ("MmaOrderBlocksPass",),
+    "mma_pipeline_loops": ("MmaPipelineLoopsPass",),
+    "mma_plan_shared_memory": ("MmaPlanSharedMemoryPass",),
+    "mma_insert_barriers": ("MmaInsertBarriersPass",),
+    "mma_distribute": ("MmaDistributePass",),
+}

@@ -1,0 +1,50 @@
+"""The types that a kernel can compute with."""
+
+from xdsl.dialects.builtin import (
+    IndexType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    UnrankedMemRefType,
+    UnrankedTensorType,
+    VectorType,
+    bf16,
+    f8E4M3FN,
+    f8E5M2,
+    f16,
+    f32,
+    f64,
+)
+from xdsl.ir import Attribute, Operation
+
+from xdsl_mma._diagnostics import error
+
+_FLOATS = (f16, bf16, f32, f64, f8E4M3FN, f8E5M2)
+_WIDTHS = (1, 4, 8, 16, 32, 64)
+
+
+def check_types(kernel: Operation) -> None:
+    """Refuses, at the first op that has it, a type that no back end knows."""
+    seen: set[Attribute] = set()
+    for op in kernel.walk():
+        arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
+        for value in (*arguments, *op.results):
+            if value.type not in seen:
+                seen.add(value.type)
+                if (problem := _problem(value.type)) is not None:
+                    raise error(op, f"{op.name}: cannot compile {value.type}: {problem}")
+
+
+def _problem(type: Attribute) -> str | None:
+    if isinstance(type, TensorType | UnrankedTensorType | UnrankedMemRefType):
+        return "kernels work on ranked memrefs"
+    if isinstance(type, VectorType) and any(type.get_scalable_dims()):
+        return "GPUs have no scalable vectors; give it a fixed size"
+    element = type.element_type if isinstance(type, VectorType | MemRefType) else type
+    if element in _FLOATS or isinstance(element, IndexType):
+        return None
+    if isinstance(element, IntegerType) and element.width.data in _WIDTHS:
+        return None
+    if element.name.startswith(("gpu.", "nvgpu.")):
+        return None
+    return f"elements must be index, i1, i8, i16, i32, i64 or one of {', '.join(map(str, _FLOATS))}"

@@ -1,0 +1,65 @@
+"""`mma-lower`: the whole pipeline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from xdsl_mma import transforms
+from xdsl_mma.hardware._options import Options
+from xdsl_mma.transforms._stage import Stage
+
+__all__ = ["MmaLowerPass"]
+
+_TILE_STAGES = (
+    "mma-normalize-tiles",
+    "mma-select-instructions",
+    "mma-stage-results",
+    "mma-order-blocks",
+    "mma-pipeline-loops",
+    "mma-plan-shared-memory",
+    "mma-insert-barriers",
+    "mma-distribute",
+)
+
+
+@dataclass(frozen=True)
+class MmaLowerPass(Stage):
+    """Compiles IR of any level down to the `ptx` or `spirv` dialect."""
+
+    name = "mma-lower"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for stage in _stages(self, op):
+            stage.apply(ctx, op)
+
+
+def _stages(options: Options, module: ModuleOp) -> Iterator[ModulePass]:
+    """The passes for `module`. Each is to be applied before the next is asked for."""
+    passes = transforms._passes()
+    for name in _names(MmaLowerPass.like(options), module):
+        kind: type[ModulePass] = getattr(transforms, passes[name])
+        yield kind.like(options) if issubclass(kind, Stage) else kind()
+
+
+def _names(options: Stage, module: ModuleOp) -> Iterator[str]:
+    """Passes that would find nothing to do are left out, which spares loading them."""
+    language = options.gpu(module).language
+    yield "mma-select-function"
+    ops = {op.name for op in module.walk()}
+    dialects = {name.partition(".")[0] for name in ops}
+    if "linalg" in dialects:
+        yield "linalg-named-to-elementwise"
+    if "vector" in dialects:
+        yield from ("vector-fold-shape-casts", "vector-sink-ops")
+        if options.fast_math:
+            yield from ("vector-reduction-to-contract", "vector-fold-chained-reductions")
+    yield from ("mma-form-kernels", "mma-outline-kernels", "mma-flatten-arguments")
+    has_fragments = any(name.startswith(("gpu.subgroup_mma_", "nvgpu.")) for name in ops)
+    if has_fragments:
+        yield "mma-raise-fragments"
+    yield from _TILE_STAGES
+    yield from ("mma-legalize-fragments", "mma-flatten-vectors", "mma-expand-math")
+    yield f"mma-convert-to-{language}"

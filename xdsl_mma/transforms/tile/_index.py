@@ -1,0 +1,217 @@
+"""Integer expressions in a normal form, simplified by what is known of their ranges.
+
+Addresses, guards, swizzles and alignment proofs are all worked out here, before any op is built.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import gcd
+from typing import Literal
+
+from xdsl.ir import SSAValue
+
+
+@dataclass(frozen=True)
+class Term:
+    """An unknown, or an operation on expressions that does not simplify."""
+
+    key: str
+    """Its spelling, which also identifies and orders it."""
+    low: int = field(compare=False)
+    high: int = field(compare=False)
+    kind: Literal["unknown", "//", "%", "^", "*"] = field(default="unknown", compare=False)
+    operands: tuple["Index", ...] = field(default=(), compare=False)
+    value: SSAValue | None = field(default=None, compare=False)
+    """The value that an unknown stands for. A tile's coordinates have none."""
+
+    def apply(self, lhs: "Index", rhs: "Index") -> "Index":
+        """This term's operation, on other operands."""
+        match self.kind:
+            case "//":
+                return lhs // rhs.constant
+            case "%":
+                return lhs % rhs.constant
+            case "^":
+                return lhs ^ rhs
+            case _:
+                return lhs * rhs
+
+
+@dataclass(frozen=True)
+class Index:
+    """`constant + sum(factor * term)`, with the terms in order and no factor 0."""
+
+    constant: int = 0
+    terms: tuple[tuple[Term, int], ...] = ()
+
+    @staticmethod
+    def of(value: "Index | Term | int") -> "Index":
+        if isinstance(value, Index):
+            return value
+        return Index(0, ((value, 1),)) if isinstance(value, Term) else Index(value)
+
+    @staticmethod
+    def unknown(key: str, low: int, high: int, value: SSAValue | None = None) -> "Index":
+        return Index(low) if low == high else Index.of(Term(key, low, high, value=value))
+
+    @cached_property
+    def low(self) -> int:
+        return self.constant + sum(f * (t.low if f > 0 else t.high) for t, f in self.terms)
+
+    @cached_property
+    def high(self) -> int:
+        return self.constant + sum(f * (t.high if f > 0 else t.low) for t, f in self.terms)
+
+    @property
+    def divisor(self) -> int:
+        """The greatest number known to divide it; 0 for zero itself."""
+        return gcd(self.constant, *(factor for _, factor in self.terms))
+
+    def __str__(self) -> str:
+        parts = [t.key if f == 1 else f"{f}*{t.key}" for t, f in self.terms]
+        return "+".join(parts + [str(self.constant)] * (self.constant != 0 or not parts))
+
+    def unknowns(self) -> Iterator[Term]:
+        for term, _ in self.terms:
+            if term.kind == "unknown":
+                yield term
+            for operand in term.operands:
+                yield from operand.unknowns()
+
+    def depends_on(self, unknown: "Index") -> bool:
+        return any(term in self.unknowns() for term, _ in unknown.terms)
+
+    def substitute(self, values: Mapping["Index", "Index"]) -> "Index":
+        """Puts `values` in the place of unknowns, all at once."""
+        return self._substitute({key.terms[0][0]: new for key, new in values.items() if key.terms})
+
+    def _substitute(self, values: Mapping[Term, "Index"]) -> "Index":
+        total = Index(self.constant)
+        for term, factor in self.terms:
+            new = values.get(term)
+            if new is None and term.operands:
+                operands = tuple(operand._substitute(values) for operand in term.operands)
+                new = None if operands == term.operands else term.apply(*operands)
+            total += (Index.of(term) if new is None else new) * factor
+        return total
+
+    def __add__(self, other: "Index | int") -> "Index":
+        if isinstance(other, int):
+            return Index(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return Index(self.constant + other.constant, self.terms or other.terms)
+        factors = dict(self.terms)
+        for term, factor in other.terms:
+            factors[term] = factors.get(term, 0) + factor
+        terms = sorted((item for item in factors.items() if item[1]), key=lambda item: item[0].key)
+        return Index(self.constant + other.constant, tuple(terms))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> "Index":
+        return self * -1
+
+    def __sub__(self, other: "Index | int") -> "Index":
+        return self + -other
+
+    def __rsub__(self, other: int) -> "Index":
+        return -self + other
+
+    def __mul__(self, other: "Index | int") -> "Index":
+        if isinstance(other, int):
+            terms = tuple((t, f * other) for t, f in self.terms) if other else ()
+            return Index(self.constant * other, terms)
+        total = other * self.constant + Index(0, self.terms) * other.constant
+        for a, f in self.terms:
+            for b, g in other.terms:
+                ends = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+                total += _operation("*", Index.of(a), Index.of(b), min(ends), max(ends)) * (f * g)
+        return total
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> "Index":
+        return self._divide(divisor)[0]
+
+    def __mod__(self, divisor: int) -> "Index":
+        return self._divide(divisor)[1]
+
+    def __xor__(self, other: "Index") -> "Index":
+        """Of two expressions that are never negative."""
+        if not (self.terms or other.terms):
+            return Index(self.constant ^ other.constant)
+        if Index() in (self, other):
+            return self + other
+        return _operation("^", self, other, 0, (1 << max(self.high, other.high).bit_length()) - 1)
+
+    def _split(self, unit: int) -> tuple["Index", "Index"]:
+        """`whole, rest` with `self == whole * unit + rest`, and all multiples of `unit` in whole."""
+        whole = tuple((t, f // unit) for t, f in self.terms if f % unit == 0)
+        rest = tuple((t, f) for t, f in self.terms if f % unit)
+        return Index(self.constant // unit, whole), Index(self.constant % unit, rest)
+
+    def _divide(self, divisor: int) -> tuple["Index", "Index"]:
+        """The floored quotient and the remainder, for a positive divisor."""
+        whole, rest = self._split(divisor)
+        if (step := rest.low // divisor) == rest.high // divisor:
+            return whole + step, rest - step * divisor
+        # A part that stays within one unit, where the unit divides the divisor, carries nothing.
+        for unit in sorted({gcd(f, divisor) for _, f in rest.terms} - {1}, reverse=True):
+            coarse, fine = rest._split(unit)
+            if (step := fine.low // unit) == fine.high // unit:
+                quotient, remainder = (coarse + step)._divide(divisor // unit)
+                return whole + quotient, remainder * unit + fine - step * unit
+        by = Index(divisor)
+        quotient = _operation("//", rest, by, rest.low // divisor, rest.high // divisor)
+        remainder = _operation("%", rest, by, 0, divisor - 1)
+        term = rest.terms[0][0]
+        if term.kind in ("//", "%") and rest == Index.of(term):
+            inner, first = term.operands[0], term.operands[1].constant
+            if term.kind == "//":
+                quotient = inner // (first * divisor)
+            elif first % divisor == 0:
+                quotient, remainder = inner // divisor % (first // divisor), inner % divisor
+        return whole + quotient, remainder
+
+    def rejoined(self) -> "Index":
+        """With `x // n * n + x % n` as `x`, which undoes a reshape of contiguous memory."""
+        for term, factor in self.terms:
+            if term.kind == "%":
+                x, n = term.operands[0], term.operands[1].constant
+                joined = self + (x - x // n * n - Index.of(term)) * factor
+                if joined._operations() < self._operations():
+                    return joined.rejoined()
+        return self
+
+    def _operations(self) -> int:
+        return sum(
+            1 + sum(o._operations() for o in t.operands) for t, _ in self.terms if t.operands
+        )
+
+
+def _operation(
+    kind: Literal["//", "%", "^", "*"], lhs: Index, rhs: Index, low: int, high: int
+) -> Index:
+    return Index.of(Term(f"({lhs}){kind}({rhs})", low, high, kind, (lhs, rhs)))
+
+
+def coordinates(shape: tuple[int, ...]) -> tuple[Index, ...]:
+    """The unknowns that stand for an element's place in a tile. Along a size of 1 it is 0."""
+    return tuple(Index.unknown(f"d{i}<{size}", 0, size - 1) for i, size in enumerate(shape))
+
+
+def linearize(indices: tuple[Index, ...], shape: tuple[int, ...]) -> Index:
+    total = Index()
+    for index, size in zip(indices, shape, strict=True):
+        total = total * size + index
+    return total.rejoined()
+
+
+def delinearize(index: Index, shape: tuple[int, ...]) -> tuple[Index, ...]:
+    """The digits of `index`, slowest first. The slowest is not reduced."""
+    digits: list[Index] = []
+    for size in shape[:0:-1]:
+        digits.append(index % size)
+        index //= size
+    return (index, *digits[::-1]) if shape else ()

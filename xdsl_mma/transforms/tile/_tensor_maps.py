@@ -1,0 +1,53 @@
+"""Reads an access as a box of a strided tensor, which is what TMA can move."""
+
+from dataclasses import dataclass
+
+from xdsl_mma.transforms.kernel._views import View
+from xdsl_mma.transforms.tile._access import WIDEST_BYTES, Access, alignment_bytes
+from xdsl_mma.transforms.tile._index import Index, coordinates
+from xdsl_mma.transforms.tile._scalars import Scalars
+
+_MOST_AXES = 5
+
+
+@dataclass(frozen=True)
+class Window:
+    """A matrix at `corner` of `view`. Its rows run along `row_axis`, its columns along the last."""
+
+    view: View
+    corner: tuple[Index, ...]
+    row_axis: int
+
+
+def window_of(access: Access, scalars: Scalars) -> Window | str:
+    """The window that holds `access`'s elements, or what keeps TMA from serving it."""
+    view, (row, column) = View.of(access.memory), coordinates(access.shape)
+    corner = [index.substitute({row: Index(), column: Index()}) for index in access.indices]
+    steps = [index - start for index, start in zip(access.indices, corner)]
+    moving = [step for step in steps if step != Index()]
+    if not access.is_affine or len(moving) != 2 or set(moving) != {row, column}:
+        return "it is not a box of its array"
+    last = steps.index(column)
+    if view.strides[last] != 1:
+        return "its rows are not contiguous"
+    sizes = [scalars(size) for size in view.sizes]
+    bounds = {*access.indices, *(size - 1 - i for size, i in zip(sizes, access.indices))}
+    if not bounds.issuperset(access.guards) or not all(size.high for size in sizes):
+        return "it has edges within its array"
+    outer = [i for i, step in enumerate(steps) if i != last and (step == row or sizes[i].high > 1)]
+    if len(outer) >= _MOST_AXES:
+        return f"its array has over {_MOST_AXES} dimensions"
+    distances = [scalars(view.offset), *(scalars(view.strides[i]) for i in outer)]
+    is_aligned = all(d.divisor * access.element_bytes % WIDEST_BYTES == 0 for d in distances)
+    if not is_aligned or Index() in distances[1:] or alignment_bytes(access.memory) < WIDEST_BYTES:
+        return f"its rows are not known to start at multiples of {WIDEST_BYTES} bytes"
+    extents = (view.root, view.offset, *view.sizes, *view.strides)
+    if not all(isinstance(e, int) or scalars.launch.is_known_to_host(e) for e in extents):
+        return "its view is not known before the launch"
+    axes = [*outer, last]
+    kept = (tuple(values[i] for i in axes) for values in (view.sizes, view.strides))
+    return Window(
+        View(view.root, view.offset, *kept),
+        tuple(corner[i] for i in axes),
+        axes.index(steps.index(row)),
+    )

@@ -1,0 +1,29 @@
+"""The base of the passes that work on block-level kernels."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from xdsl_mma._diagnostics import error
+from xdsl_mma.hardware._gpus import Gpu
+from xdsl_mma.hardware._options import OptionError
+from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms.kernel._launches import Launch
+from xdsl_mma.transforms.kernel._levels import is_block_level
+
+
+@dataclass(frozen=True)
+class TileStage(Stage):
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        gpu = self.gpu(op)
+        for launch in Launch.all_in(op):
+            if is_block_level(launch.kernel):
+                try:
+                    self._apply(launch, gpu)
+                except OptionError as problem:
+                    raise error(launch.kernel, str(problem)) from None
+
+    @abstractmethod
+    def _apply(self, launch: Launch, gpu: Gpu) -> None: ...

@@ -1,0 +1,154 @@
+"""`mma-order-blocks`: decides which block computes which tile, and when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from xdsl.dialects import gpu as stock
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from xdsl_mma._diagnostics import remark
+from xdsl_mma.dialects import arith, tile
+from xdsl_mma.dialects.gpu import BlockIdOp
+from xdsl_mma.hardware._gpus import Gpu
+from xdsl_mma.transforms._rewriting import Emitter
+from xdsl_mma.transforms._values import erase_unused
+from xdsl_mma.transforms.kernel._launches import MOST_SIZE, Launch, axis_of
+from xdsl_mma.transforms.tile._feeds import MULTICAST, FedLoop, producers
+from xdsl_mma.transforms.tile._index import Index
+from xdsl_mma.transforms.tile._loops import count, enclosing_loops
+from xdsl_mma.transforms.tile._scalars import Scalars, compute
+from xdsl_mma.transforms.tile._tile_stage import TileStage
+
+__all__ = ["MmaOrderBlocksPass"]
+
+_GROUP = 8
+_MOST_BLOCKS = 65535
+"""Along any axis of Vulkan's grid, and along CUDA's second and third."""
+
+
+@dataclass(frozen=True)
+class MmaOrderBlocksPass(TileStage):
+    """Makes the grid one line, on which neighbours share operands in L2.
+
+    Where there are fewer blocks than tiles, each block loops over its share of them.
+    """
+
+    name = "mma-order-blocks"
+
+    def _apply(self, launch: Launch, gpu: Gpu) -> None:
+        kernel, scalars = launch.kernel, Scalars(launch)
+        sizes = [scalars(size) for size in launch.grid]
+        multiplies = any(isinstance(op, tile.MmaOp) for op in kernel.walk())
+        ring = self._ring(launch, scalars)
+        cluster = self._cluster(kernel, ring, sizes[0]) if multiplies else 1
+        is_persistent = multiplies and (bool(ring) if self.persistent is None else self.persistent)
+        group = (self.block_group or _GROUP) if multiplies and sizes[1].high > 1 else 1
+        most = _MOST_BLOCKS if gpu.language == "spirv" else MOST_SIZE
+        fits = sizes[0].high <= most and max(sizes[1].high, sizes[2].high) <= _MOST_BLOCKS
+        if is_persistent:
+            most = max(gpu.multiprocessors // cluster, 1)
+        tiles = reduce(Index.__mul__, sizes) // cluster
+        # CUDA's longest line has room for any grid whose tiles fit in memory.
+        loops = tiles.high > most and most != MOST_SIZE
+        is_in_order = fits and min(group, sizes[0].high) <= 1 and cluster == 1
+        if tiles.high <= 0 or (is_in_order and not (is_persistent and loops)):
+            return
+        _Order(launch, sizes, max(group // cluster, 1), cluster).apply(most if loops else None)
+
+    def _ring(self, launch: Launch, scalars: Scalars) -> FedLoop | None:
+        """The loop that TMA will feed, if it can go on from one tile to the next."""
+        loops = FedLoop.all_in(launch.kernel, scalars)
+        if self.tma is False or self.stages == 1 or not loops:
+            return None
+        loop = loops[0]
+        values = [term.value for term in loop.trips.unknowns() if term.value]
+        is_even = all(map(launch.is_known_to_host, values)) and not enclosing_loops(loop.op)
+        is_fed = loop.is_asynchronous and not loop.tma_refusal(scalars, len(loops) - 1)
+        return loop if is_even and is_fed else None
+
+    def _cluster(self, kernel: Operation, ring: FedLoop | None, rows: Index) -> int:
+        size = self.cluster or 1
+        if size > 1 and (ring is None or rows.terms or rows.constant % size):
+            reason = f"the rows of tiles are not known to be a multiple of {size}"
+            remark(kernel, f"blocks form no clusters: {reason if ring else 'they use no TMA'}")
+            return 1
+        for feed in ring.feeds if ring and size > 1 else ():
+            ops = producers([feed.write.value], kernel)
+            if not any(isinstance(op, stock.BlockIdOp) and axis_of(op) == 0 for op in ops):
+                feed.write.attributes[MULTICAST] = UnitAttr()
+        return size
+
+
+@dataclass
+class _Order:
+    launch: Launch
+    sizes: Sequence[Index]
+    group: int
+    """How many clusters, one below the other, go along a row of tiles together."""
+    cluster: int
+
+    def apply(self, most: int | None) -> None:
+        """Launches a cluster for each of its tiles, or else `most` clusters that loop."""
+        launch, body = self.launch, self.launch.kernel.body.block
+        *ops, end = body.ops
+        emit = Emitter(InsertPoint.before(end), location=launch.kernel.location)
+        sizes = [
+            launch.to_kernel(value, emit) if size.terms else compute(emit, size)
+            for value, size in zip(launch.grid, self.sizes)
+        ]
+        host, scalars = launch.host, Scalars(launch)
+        blocks = compute(host, reduce(Index.__mul__, self.sizes))
+        if most is not None:
+            blocks = host(arith.MinUIOp(blocks, compute(host, most * self.cluster)))
+        if not (number := scalars(blocks)).terms:
+            blocks = compute(host, number)
+        one = compute(host, 1)
+        launch.change(grid=[blocks, one, one], cluster=self.cluster if self.cluster > 1 else None)
+        block = scalars(emit(BlockIdOp("x")))
+        first, rank = block // self.cluster, block % self.cluster
+
+        def place(emit: Emitter, number: Index) -> None:
+            at = self._tile(emit, scalars, number, rank, [scalars(size) for size in sizes])
+            for op in ops:
+                op.detach()
+                emit.insert(op)
+            for op in [inner for op in ops for inner in op.walk()]:
+                if isinstance(op, stock.BlockIdOp | stock.GridDimOp):
+                    values = at if isinstance(op, stock.BlockIdOp) else sizes
+                    Rewriter.replace_op(op, [], [values[axis_of(op)]])
+
+        if most is None:
+            place(emit, first)
+        else:
+            last = reduce(Index.__mul__, map(scalars, sizes)) // self.cluster - 1
+
+            def lap(emit: Emitter, i: SSAValue, _: Sequence[SSAValue]) -> None:
+                # The minimum changes nothing, but lets later stages see the number's range.
+                number, limit = compute(emit, first + scalars(i) * most), compute(emit, last)
+                place(emit, scalars(emit(arith.MinSIOp(number, limit))))
+
+            count(emit, (last - first) // most + 1, lap)
+        erase_unused(launch.kernel)
+
+    def _tile(
+        self, emit: Emitter, scalars: Scalars, number: Index, rank: Index, sizes: Sequence[Index]
+    ) -> list[SSAValue]:
+        def built(kind: type[arith.MinUIOp | arith.DivUIOp | arith.RemUIOp], *of: Index) -> Index:
+            return scalars(emit(kind(*(compute(emit, index) for index in of))))
+
+        def divide(whole: Index, by: Index) -> tuple[Index, Index]:
+            return built(arith.DivUIOp, whole, by), built(arith.RemUIOp, whole, by)
+
+        rows, columns, layer = sizes[0] // self.cluster, sizes[1], Index()
+        if sizes[2].high > 1:
+            layer, number = divide(number, rows * columns)
+        height = Index(min(self.group, rows.high))
+        band, number = divide(number, columns * height)
+        top = band * height
+        if rows % height.constant != Index():
+            height = built(arith.MinUIOp, rows - top, height)
+        column, row = divide(number, height)
+        return [compute(emit, i) for i in ((top + row) * self.cluster + rank, column, layer)]

@@ -1,0 +1,33 @@
+"""`mma-plan-shared-memory`: gives each buffer its place."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+
+from xdsl_mma._diagnostics import error
+from xdsl_mma.hardware._gpus import Gpu
+from xdsl_mma.transforms.kernel._launches import Launch
+from xdsl_mma.transforms.tile._buffers import plan, size_bytes
+from xdsl_mma.transforms.tile._tile_stage import TileStage
+
+__all__ = ["MmaPlanSharedMemoryPass"]
+
+
+@dataclass(frozen=True)
+class MmaPlanSharedMemoryPass(TileStage):
+    """Sets the `offset` of each `tile.alloc`, or refuses a kernel that does not fit."""
+
+    name = "mma-plan-shared-memory"
+
+    def _apply(self, launch: Launch, gpu: Gpu) -> None:
+        found = plan(launch.kernel, gpu)
+        if found.total_bytes > gpu.shared_bytes:
+            largest = max(found.offsets, key=size_bytes)
+            raise error(
+                largest,
+                f"the kernel needs {found.total_bytes} bytes of shared memory, "
+                f"{size_bytes(largest)} of them here, and {gpu.name} has {gpu.shared_bytes}; "
+                "use a smaller tile or fewer stages",
+            )
+        for buffer, offset in found.offsets.items():
+            buffer.offset = IntegerAttr(offset, i64)
