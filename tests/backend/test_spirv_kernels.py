@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from support.spirv_kernels import check, converted, needs_tools, on_lavapipe
+from support.spirv_kernels import check, converted, on_lavapipe
 from support.thread_kernels import DTYPES, kernel
 
 from xdsl_mma import CompileError
 from xdsl_mma.backend import _spirv as writer
 
-pytestmark = needs_tools
+pytestmark = pytest.mark.tools
 
 
 def numbers(count, type="f32", seed=0):

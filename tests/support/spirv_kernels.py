@@ -1,16 +1,16 @@
 """Takes a thread-level kernel through the last stages, past the outside tools, to lavapipe."""
 
+import io
+
 import numpy as np
-import pytest
 from support.thread_kernels import differences, interpreted, kernel
 from support.vulkan import assemble, run_spirv
+from xdsl.printer import Printer
 
 import xdsl_mma
 from xdsl_mma import transforms
 from xdsl_mma.backend import _spirv as writer
 from xdsl_mma.runtime import _tools
-
-needs_tools = pytest.mark.skipif(not _tools.find("spirv-val"), reason="needs the SPIR-V tools")
 
 
 def converted(source, target="lavapipe", **options):
@@ -24,10 +24,18 @@ def converted(source, target="lavapipe", **options):
 
 
 def validated(module):
-    """The binary of `module`, which must be valid, and what the assembler makes of its text."""
+    """The binary of `module`, once Khronos's tools, and MLIR's if present, have agreed with it."""
     binary = writer.binary(module)
     assert binary == assemble(writer.text(module))
     _tools.call("spirv-val", "--target-env", "vulkan1.3", "-", stdin=binary)
+    if _tools.find("mlir-translate-22"):
+        flags = "--no-implicit-module", "--deserialize-spirv"
+        _tools.call("mlir-translate-22", *flags, stdin=binary)
+        generic = io.StringIO()
+        Printer(generic, print_generic_format=True).print_op(module)
+        read = _tools.call("mlir-opt-22", stdin=str(module).encode()).stdout
+        assert read == _tools.call("mlir-opt-22", stdin=generic.getvalue().encode()).stdout
+        assert writer.binary(*xdsl_mma.parse(read.decode()).ops) == binary
     return binary
 
 

@@ -108,13 +108,11 @@ def reinterpret(
         return reinterpret(code, _regroup(code, lanes, bits, into), IntegerType(into), result)
     if max(bits, into) > WIDEST * min(bits, into):
         return reinterpret(code, reinterpret(code, lanes, source, i32), i32, result)
-    return [
-        lane
-        for piece in code.pieces(lanes, WIDEST * min(bits, into) // bits)
-        for lane in code.bitcast(
-            piece, vector_of(held(result), length_of(piece.type) * bits // into)
-        )
-    ]
+    results = list[Lane]()
+    for piece in code.pieces(lanes, WIDEST * min(bits, into) // bits):
+        length = length_of(piece.type) * bits // into
+        results += code.bitcast(piece, vector_of(held(result), length))
+    return results
 
 
 def _regroup(code: Builder, lanes: Sequence[Lane], bits: int, into: int) -> list[Lane]:
