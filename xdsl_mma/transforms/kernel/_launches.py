@@ -115,7 +115,8 @@ class Launch:
         """A kernel's value that `is_known_to_host`."""
         if isinstance(value, BlockArgument):
             return self.arguments[value.index]
-        assert isinstance(op := value.owner, Operation)
+        op = value.owner
+        assert isinstance(op, Operation)
         return self.host(op.clone({v: self.to_host(v) for v in op.operands}))
 
     def is_known_to_host(self, value: SSAValue) -> bool:

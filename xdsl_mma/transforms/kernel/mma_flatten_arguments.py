@@ -129,7 +129,8 @@ class _KernelViews:
 
     def _parameter(self, passed: SSAValue) -> View:
         view = self.host.of(passed, self.launch.host, self.kernel)
-        assert isinstance(whole := view.root.owner, tile.FlattenOp)
+        whole = view.root.owner
+        assert isinstance(whole, tile.FlattenOp)
         type = memref_type(whole.source)
         alignment = _ALIGNMENT_BYTES if type.get_offset() == 0 else byte_size(type.element_type)
         root = self.launch.add_argument(view.root, {"mma.align": IntegerAttr(alignment, i64)})

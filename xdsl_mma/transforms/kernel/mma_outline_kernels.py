@@ -140,7 +140,8 @@ def _outline(function: func.FuncOp, warp: int) -> tuple[func.FuncOp, gpu.FuncOp]
         if op.name in ("gpu.block_id", "gpu.thread_id", "gpu.global_id", "gpu.launch"):
             raise error(op, f"{op.name} is in a func.func; put it in a gpu.func with known sizes")
     body = function.body.block
-    assert (end := body.last_op) is not None
+    end = body.last_op
+    assert end is not None
     for value in (*body.args, *end.operands):
         if isinstance(value.type, TensorType) or (value in end.operands and _is_memref(value)):
             raise error(function, f"cannot pass or return {value.type} here; pass a memref in")

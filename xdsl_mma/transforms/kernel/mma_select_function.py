@@ -84,7 +84,8 @@ def _is_private(function: _Function) -> bool:
 
 
 def _parent(op: Operation) -> Operation:
-    assert (parent := op.parent_op()) is not None
+    parent = op.parent_op()
+    assert parent is not None
     return parent
 
 

@@ -50,7 +50,8 @@ class Feed:
 
     @property
     def buffer(self) -> tile.AllocOp:
-        assert isinstance(op := self.write.memory.owner, tile.AllocOp)
+        op = self.write.memory.owner
+        assert isinstance(op, tile.AllocOp)
         return op
 
     def source(self, scalars: Scalars, value: SSAValue | None = None) -> Access | None:

@@ -146,7 +146,7 @@ class Index:
         return _operation("^", self, other, 0, (1 << max(self.high, other.high).bit_length()) - 1)
 
     def _split(self, unit: int) -> tuple["Index", "Index"]:
-        """`whole, rest` with `self == whole * unit + rest`, and all multiples of `unit` in whole."""
+        """`whole, rest` with `self == whole * unit + rest`, and no multiple of `unit` in rest."""
         whole = tuple((t, f // unit) for t, f in self.terms if f % unit == 0)
         rest = tuple((t, f) for t, f in self.terms if f % unit)
         return Index(self.constant // unit, whole), Index(self.constant % unit, rest)

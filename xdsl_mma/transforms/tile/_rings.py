@@ -19,7 +19,8 @@ from xdsl_mma.transforms.tile._scalars import Scalars, compute
 class _Ring:
     def __init__(self, loop: FedLoop, scalars: Scalars, stages: int) -> None:
         self.loop, self.scalars, self.stages = loop, scalars, stages
-        assert (end := loop.op.body.block.last_op) is not None
+        end = loop.op.body.block.last_op
+        assert end is not None
         self.end, self.step = end, scalars(loop.counter)
         self.before, self.after = Emitter.before(loop.op), Emitter.after(loop.op)
         self.top = Emitter(InsertPoint.at_start(loop.op.body.block), location=loop.op.location)
@@ -168,7 +169,8 @@ class TmaRing(_Ring):
         stage = compute(emit, (first + step) % self.stages)
         produce = emit.insert(tile.ProduceOp(self.ring, compute(emit, first + step)))
         for feed, value in zip(self.loop.feeds, operands):
-            assert (source := feed.source(self.scalars, value)) is not None
+            source = feed.source(self.scalars, value)
+            assert source is not None
             inside = at_end(produce.body.block, feed.write)
             fetch = source.copy(inside, tile.FetchOp, feed.write.memory, stage)
             if MULTICAST in feed.write.attributes:

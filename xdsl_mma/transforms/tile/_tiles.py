@@ -37,7 +37,8 @@ _MOST_REMADE_OPS = 24
 
 def after_definition(value: SSAValue) -> Emitter:
     if isinstance(owner := value.owner, Block):
-        assert (parent := owner.parent_op()) is not None
+        parent = owner.parent_op()
+        assert parent is not None
         return Emitter(InsertPoint.at_start(owner), location=parent.location)
     return Emitter.after(owner)
 
@@ -118,7 +119,7 @@ class Tiles:
         at: Sequence[Index],
         guards: Sequence[Index] = (),
     ) -> SSAValue:
-        """The tile of `shape` with `value`'s elements at `at`; with anything where a guard fails."""
+        """The tile of `shape` with `value`'s elements at `at`, or any where a guard fails."""
         at, guards = tuple(at), fallible(guards)
         if shape == shape_of(value) and at == coordinates(shape):
             return value

@@ -52,7 +52,7 @@ class _State:
 
 
 def _through(region: Region, state: _State) -> _State:
-    for op in list(region.ops):
+    for op in [op for block in region.blocks for op in block.ops]:
         if isinstance(op, tile.BarrierOp):
             state = _meet(op, state)
         elif isinstance(op, tile.WaitOp | tile.WaitMmaOp | tile.WaitSentOp):

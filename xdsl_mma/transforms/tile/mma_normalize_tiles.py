@@ -86,7 +86,8 @@ def _affine(tiles: Tiles, emit: Emitter, op: Operation) -> Sequence[SSAValue]:
 
 
 def _under_mask(tiles: Tiles, emit: Emitter, op: vector.MaskOp) -> Sequence[SSAValue]:
-    assert (end := op.body.block.last_op) is not None
+    end = op.body.block.last_op
+    assert end is not None
     results: Sequence[SSAValue] = list(end.operands)
     if (inner := op.masked) is not None:
         rule: Any = _RULES[inner.name]

@@ -115,7 +115,7 @@ class _Order:
             for op in ops:
                 op.detach()
                 emit.insert(op)
-            for op in [inner for op in ops for inner in op.walk()]:
+            for op in [inner for moved in ops for inner in moved.walk()]:
                 if isinstance(op, stock.BlockIdOp | stock.GridDimOp):
                     values = at if isinstance(op, stock.BlockIdOp) else sizes
                     Rewriter.replace_op(op, [], [values[axis_of(op)]])

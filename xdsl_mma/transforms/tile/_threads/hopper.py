@@ -114,7 +114,8 @@ def _boxes(
     code, access = kernel.code, Access.of(op, kernel.scalars)
     if isinstance(window := window_of(access, kernel.scalars), str):
         raise error(op, f"{op.name}: TMA cannot move this tile, because {window}")
-    assert isinstance(buffer := op.buffer.owner, tile.AllocOp) and buffer.layout
+    buffer = op.buffer.owner
+    assert isinstance(buffer, tile.AllocOp) and buffer.layout
     rows, width = op.shape[0] // parts, buffer.layout.strip_bytes // access.element_bytes
     height = max(n for n in range(8, _MOST_BOX_ROWS + 1, 8) if rows % n == 0)
     box = [height if axis == window.row_axis else 1 for axis in range(len(window.corner) - 1)]

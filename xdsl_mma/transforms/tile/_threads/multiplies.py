@@ -111,7 +111,8 @@ def _of_shared(kernel: Kernel, op: tile.MmaOp, a: _Operand, b: _Operand) -> None
     def descriptor(operand: _Operand, index: int, k: int) -> SSAValue:
         memory, address = operand.locate(kernel, index, k)
         units = address * operand.stage.element_bytes // WIDEST_BYTES
-        assert isinstance(buffer := operand.stage.memory.owner, tile.AllocOp) and buffer.layout
+        buffer = operand.stage.memory.owner
+        assert isinstance(buffer, tile.AllocOp) and buffer.layout
         fixed = descriptor_bits(buffer.layout, operand.stage.shape[0] * operand.transposed)
         # In a cluster, the upper bits of a shared address name the block.
         start = code.pure(

@@ -90,7 +90,8 @@ def _control(kernel: Kernel, op: Operation) -> None:
 
 
 def _leave(kernel: Kernel, op: Operation) -> None:
-    assert (parent := op.parent_op()) is not None
+    parent = op.parent_op()
+    assert parent is not None
     places: Sequence[SSAValue] = parent.results
     if isinstance(op, scf.ConditionOp):
         places = [op.operands[0], *places]
