@@ -74,6 +74,30 @@ def test_integer_arithmetic():
     check(calls)
 
 
+@pytest.mark.parametrize("bits", [5, 24, 48])
+def test_integers_of_widths_that_numpy_lacks(bits):
+    wide, odd, halves = "vector<16xi64>", f"vector<16xi{bits}>", f"vector<{bits}xi16>"
+    binary = "addi subi muli divsi divui remui ceildivui minsi maxui xori"
+    ops = [(f"arith.{op} %x, %y : {odd}", odd) for op in binary.split()]
+    ops += [(f"arith.{op} %x, %three : {odd}", odd) for op in ("shli", "shrui", "shrsi")]
+    ops += [(f"arith.cmpi {p}, %x, %y : {odd}", "vector<16xi1>") for p in ("slt", "ult")]
+    ops += [(f"vector.bitcast %x : {odd} to {halves}", halves)]
+    x, y = np.random.default_rng(bits).integers(-(2**62), 2**62, (2, 16))
+    calls = []
+    for number, ((op, type), sign) in enumerate(product(ops, "su")):
+        result = type.rpartition("x")[0] + "xi64>"
+        function = f"""func.func @f{number}(%a: {wide}, %b: {wide}) -> {result} {{
+          %three = arith.constant dense<3> : {odd}
+          %x = arith.trunci %a : {wide} to {odd}
+          %y = arith.trunci %b : {wide} to {odd}
+          %r = {op}
+          %e = arith.ext{sign}i %r : {type} to {result}
+          return %e : {result}
+        }}"""
+        calls.append((function, [x, y & -4 | 2]))
+    check(calls)
+
+
 def test_float_arithmetic():
     both = pairs(FLOATS, FLOATS)
     exact = "addf subf mulf divf remf maximumf minimumf"
@@ -129,7 +153,10 @@ def random_arguments(function, random):
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_reductions_of_every_kind(masked):
-    kinds = [(kind, "i32") for kind in ["add", "mul", "minui", "minsi", "maxui", "maxsi", "and", "or", "xor"]]
+    kinds = [
+        (kind, "i32")
+        for kind in ["add", "mul", "minui", "minsi", "maxui", "maxsi", "and", "or", "xor"]
+    ]
     kinds += [(kind, "f32") for kind in ["add", "mul", "minnumf", "maxnumf", "minimumf"]]
     # MLIR 22 fills the masked lanes of a maximum with the negative float that is nearest to zero.
     kinds += [] if masked else [("maximumf", "f32")]

@@ -1,5 +1,7 @@
 """What MLIR's CPU back end cannot judge: arguments, errors, rounding, scalable vectors, tiles."""
 
+# ruff: noqa: E501
+
 import tracemalloc
 
 import ml_dtypes
@@ -24,7 +26,10 @@ def test_a_strided_view_is_updated_in_place_and_its_gaps_are_not():
     storage = np.arange(24, dtype=np.float32).reshape(4, 6)
     expected = storage.copy()
     expected[1:3, ::2] *= 2
-    assert interpret(DOUBLE.format("memref<2x?xf32, strided<[?, 2], offset: 6>>"), storage[1:3, ::2]) == ()
+    assert (
+        interpret(DOUBLE.format("memref<2x?xf32, strided<[?, 2], offset: 6>>"), storage[1:3, ::2])
+        == ()
+    )
     np.testing.assert_array_equal(storage, expected)
 
 
@@ -49,7 +54,11 @@ def test_scalars_may_be_python_numbers_and_results_are_the_callers_own():
     ("type", "arrays", "message"),
     [
         ("memref<2xf32>", [], "takes 1 arguments, but got 0"),
-        ("memref<2xf32>", [np.ones(2)], "argument 0 is a memref<2xf32>, but the array holds float64"),
+        (
+            "memref<2xf32>",
+            [np.ones(2)],
+            "argument 0 is a memref<2xf32>, but the array holds float64",
+        ),
         ("memref<2x?xf32>", [np.ones((3, 2), "f")], r"the shape \[3, 2\]"),
         ("memref<2xf32, strided<[3]>>", [np.ones(2, "f")], r"strides are \[1\] elements"),
         ("memref<2xf32>", [np.broadcast_to(np.float32(1), 2)], "read-only"),
@@ -132,7 +141,9 @@ def test_dynamic_sizes_must_agree_and_may_be_zero():
     a, c = np.ones((2, 0), np.float16), np.ones((2, 2), np.float16)
     interpret(MATMUL, a, a.T, c)
     assert (c == 1).all()
-    with pytest.raises(CompileError, match="operand 1 has size 2, but an earlier operand makes it 0"):
+    with pytest.raises(
+        CompileError, match="operand 1 has size 2, but an earlier operand makes it 0"
+    ):
         interpret(MATMUL, a, c, c)
 
 

@@ -1,5 +1,7 @@
 """Grids, threads and matrix instructions."""
 
+# ruff: noqa: E501
+
 import shutil
 import subprocess
 
@@ -97,7 +99,10 @@ def test_fragments_are_loaded_multiplied_and_stored_once_per_subgroup(per_thread
         gpu.subgroup_mma_store_matrix %e, %y[%c0, %c0] {{leadDimension = 16 : index, transpose}} : {c}, memref<16x16xi32>""",
         threads=32,
     )
-    x, y = RANDOM.integers(-128, 128, (16, 20), np.int8), RANDOM.integers(9, size=(16, 16), dtype="i")
+    x, y = (
+        RANDOM.integers(-128, 128, (16, 20), np.int8),
+        RANDOM.integers(9, size=(16, 16), dtype="i"),
+    )
     expected = x[:, 4:].T.astype(np.uint8).astype(int) @ np.tile(x[4, :16], (16, 1)) + 2 * y
     interpret(source, x, y)
     np.testing.assert_array_equal(y, expected.T)

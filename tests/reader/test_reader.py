@@ -51,7 +51,7 @@ def test_encodings_and_line_ends(data, tmp_path):
 def test_what_front_ends_add():
     source = r"""#loc1 = loc("x")
     module @jit attributes {mhlo.num_replicas = 1 : i32, mesh = #sdy.mesh<["a"=2]>} { module {
-      func.func public @"gr\C3\B6\C3\9Fe"(%größe: f32 {p = #stablehlo<precision DEFAULT>} loc(#loc1))
+      func.func public @"gr\C3\B6\C3\9Fe"(%größe: f32 {p = #stablehlo<precision HIGH>} loc(#loc1))
           -> (f32 {jax.result_info = "résultat"}) {
         %0 = "arith.mulf"(%größe, %größe) : (f32, f32) -> f32 loc(#later)
         return %0 : f32 loc(fused<"note">["a.py":1:2 to 3:4, callsite(#loc1 at "f(x)"(#later))])

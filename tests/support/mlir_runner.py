@@ -20,8 +20,10 @@ _LOWERING = """--lower-vector-mask --one-shot-bufferize=bufferize-function-bound
 --convert-math-to-funcs --convert-math-to-llvm --convert-math-to-libm
 --convert-vector-to-llvm
 --convert-to-llvm --reconcile-unrealized-casts --test-transform-dialect-erase-schedule"""
-_PATTERNS = """transform.named_sequence @__transform_main(%m: !transform.any_op {transform.readonly}) {
-  %f = transform.structured.match ops{["func.func"]} in %m : (!transform.any_op) -> !transform.any_op
+_PATTERNS = """
+transform.named_sequence @__transform_main(%m: !transform.any_op {transform.readonly}) {
+  %f = transform.structured.match ops{["func.func"]} in %m
+    : (!transform.any_op) -> !transform.any_op
   transform.apply_patterns to %f { transform.apply_patterns.vector.lower_scan } : !transform.any_op
   transform.yield
 }"""

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, NoneAttr, TensorType, UnrankedMemRefType
 
-from xdsl_mma.interpreter._machine import Site, element_of
+from xdsl_mma.interpreter._machine import Site
 from xdsl_mma.interpreter._memory import MemRef, Shape, reach, restride, row_major
 from xdsl_mma.interpreter._numbers import (
     Array,
     Fault,
     bit_width,
+    element_of,
     is_float,
     is_integer,
     numpy_type,
+    odd_width,
     rounded,
     wrap,
 )
@@ -67,6 +69,8 @@ def _in_place(array: Array, type: Any, rank: int) -> MemRef | None:
 
 def bind(site: Site, type: Any, given: Any, copies: list[tuple[Array, Array]]) -> MemRef | Array:
     """The value of an argument. A memref that had to be copied joins `copies` with its source."""
+    if odd_width(element_of(type)):
+        raise Fault("NumPy has no arrays of that width; pass wider ones, and use arith.trunci")
     array = _typed(given, numpy_type(element_of(type)))
     if type.name.startswith("unranked"):
         rank, right = array.ndim, True

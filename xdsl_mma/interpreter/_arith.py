@@ -9,13 +9,14 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
 from xdsl.ir import Attribute
 
-from xdsl_mma.interpreter._machine import Site, defines, element_of
+from xdsl_mma.interpreter._machine import Site, defines
 from xdsl_mma.interpreter._memory import Shape
 from xdsl_mma.interpreter._numbers import (
     Array,
     Fault,
     bit_width,
     by_element,
+    element_of,
     is_float,
     numpy_type,
     reinterpret,
@@ -192,7 +193,9 @@ def constant(value: Attribute, shape: Shape) -> Array:
         return rounded(np.array(value.value.data), dtype)
     if isinstance(value, IntegerAttr):
         return wrap(np.array(value.value.data % 2**64, np.uint64), dtype)
-    stored = dtype if is_float(dtype) else np.dtype(f"i{dtype.itemsize}")
+    stored = (
+        dtype if is_float(dtype) else np.dtype(f"i{value.get_element_type().compile_time_size}")
+    )
     data = np.frombuffer(value.data.data, stored)
     data = data if is_float(dtype) else wrap(data, dtype)
     if data.size == np.prod(shape):

@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase, VectorType
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import IsTerminator
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma.interpreter._memory import MemRef, Shape
-from xdsl_mma.interpreter._numbers import Fault, numpy_type
+from xdsl_mma.interpreter._numbers import Fault, element_of, numpy_type
+from xdsl_mma.interpreter._widths import at_true_widths
 
 Meaning = Callable[..., Any]
 Triple = tuple[int, int, int]
@@ -64,13 +65,6 @@ def defines(
     return register
 
 
-def element_of(type: Any) -> Attribute:
-    """The scalar type at the bottom of a shaped type."""
-    while hasattr(type, "element_type"):
-        type = type.element_type
-    return type
-
-
 def integers(attribute: Any) -> Shape:
     if isinstance(attribute, DenseArrayBase):
         return tuple(map(int, attribute.get_values()))
@@ -85,9 +79,8 @@ class Site:
         self.op, self.vscale = op, vscale
         self.operands = tuple(op.operands)
         self.ends_block = op.has_trait(IsTerminator, value_if_unregistered=False)
-        self.definition = next(
-            filter(None, map(_DEFINITIONS.get, (op.name, *type(op).mro()))), None
-        )
+        found = next(filter(None, map(_DEFINITIONS.get, (op.name, *type(op).mro()))), None)
+        self.definition = found and replace(found, meaning=at_true_widths(op, found.meaning))
 
     def __getitem__(self, name: str) -> Any:
         """The property or attribute of this name, or None."""

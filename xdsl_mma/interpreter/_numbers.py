@@ -47,8 +47,24 @@ _UNSIGNED: dict[int, Any] = {
 _WIDTHS = {np.dtype(t): width for table in (_SIGNED, _UNSIGNED) for width, t in table.items()}
 
 
+def element_of(type: Any) -> Attribute:
+    """The scalar type at the bottom of a shaped type."""
+    while hasattr(type, "element_type"):
+        type = type.element_type
+    return type
+
+
+def odd_width(element: Attribute) -> int:
+    """The bits of a signless integer that only a wider NumPy type can hold, or else 0."""
+    if not isinstance(element, IntegerType) or element.signedness.data != Signedness.SIGNLESS:
+        return 0
+    return element.bitwidth if element.bitwidth < 64 and element.bitwidth not in _SIGNED else 0
+
+
 def numpy_type(element: Attribute) -> np.dtype[Any]:
-    if isinstance(element, IntegerType):
+    if odd_width(element):
+        found = np.int64
+    elif isinstance(element, IntegerType):
         table = _UNSIGNED if element.signedness.data == Signedness.UNSIGNED else _SIGNED
         found = table.get(element.bitwidth)
     else:
@@ -155,10 +171,14 @@ def undefined(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def reinterpret(x: Array, dtype: np.dtype[Any]) -> Array:
     """The same bits as elements of another type. The last axis stretches, low bits first."""
-    before, after = bit_width(x.dtype), bit_width(dtype)
-    words = np.asarray(unsigned(x))
+    return regrouped(unsigned(x), bit_width(x.dtype), bit_width(dtype), dtype)
+
+
+def regrouped(words: Array, before: int, after: int, dtype: np.dtype[Any]) -> Array:
+    """The low `before` bits of all `words`, as elements of `after` bits."""
+    words = np.asarray(words)
     if before != after:
         bits = (words[..., None] >> np.arange(before, dtype=words.dtype)) & 1
-        groups = bits.reshape(*x.shape[:-1], -1, after).astype(np.uint64)
+        groups = bits.reshape(*words.shape[:-1], -1, after).astype(np.uint64)
         words = (groups << np.arange(after, dtype=np.uint64)).sum(axis=-1)
     return words.astype(_word(dtype.itemsize)).view(dtype)

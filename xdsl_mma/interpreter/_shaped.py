@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, UnitAttr
 
 from xdsl_mma.interpreter._arith import BINARY, constant
 from xdsl_mma.interpreter._control import evaluate, lookup
-from xdsl_mma.interpreter._machine import Running, Site, Thread, defines, element_of, integers
+from xdsl_mma.interpreter._machine import Running, Site, Thread, defines, integers
 from xdsl_mma.interpreter._memory import (
     MemRef,
     Shape,
@@ -20,7 +20,14 @@ from xdsl_mma.interpreter._memory import (
     updatable,
     updated,
 )
-from xdsl_mma.interpreter._numbers import Array, Fault, numpy_type, reinterpret, undefined
+from xdsl_mma.interpreter._numbers import (
+    Array,
+    Fault,
+    element_of,
+    numpy_type,
+    reinterpret,
+    undefined,
+)
 
 
 def allocate(site: Site, type: MemRefType, dynamic: Sequence[Any] = ()) -> MemRef:
