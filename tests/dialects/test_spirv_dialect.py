@@ -123,7 +123,7 @@ INVALID = {
     "spirv.mlir.addressof @f : !spirv.ptr<f32, Input>": "must name a spirv.GlobalVariable",
     "spirv.Undef : !spirv.array<0 x f32>": "at least one element",
     "spirv.Undef : !spirv.struct<(f32 [0], f32)>": "every member of a struct has an offset",
-    "spirv.mlir.selection -> f32 { spirv.Branch ^m\n^m: spirv.mlir.merge }": "give the op's results",
+    "spirv.mlir.selection -> f32 { spirv.Branch ^m\n^m: spirv.mlir.merge }": "the op's results",
     "spirv.mlir.loop -> f32 { spirv.Branch ^m\n^m: spirv.mlir.merge %float : f32 }": "a loop needs",
     "spirv.mlir.selection -> f32 { spirv.Branch ^m\n"
     "^m(%x: f32): spirv.mlir.merge %x : f32 }": "pass the arguments of its target",
