@@ -54,6 +54,11 @@ def _integer_binary(kernel: Kernel, op: Operation) -> Column:
             kernel.ranges[op.results[0]] = bounds
             if bounds[0] == bounds[1]:
                 return masked(bounds[:1], bits)
+            (least, _), (by, most) = ranges
+            is_known = name in ("divui", "remui") and least >= 0 and fits(32, *ranges)
+            if is_known and by == most > 0 and by.bit_count() > 1:
+                narrow = integers.divide_by_constant(code, name, masked(lhs, 32), by)
+                return integers.extend(code, narrow, 32, bits, True)
             if bits == 64 and fits(32, bounds, *ranges) and (name != "remui" or ranges[0][0] >= 0):
                 narrow = integers.binary(code, name, 32, masked(lhs, 32), masked(rhs, 32))
                 return integers.extend(code, narrow, 32, 64, True)

@@ -70,6 +70,14 @@ def binary(code: Code, name: str, bits: int, lhs: Column, rhs: Column) -> Column
     )
 
 
+def divide_by_constant(code: Code, name: str, lhs: Column, by: int) -> Column:
+    """`divui` or `remui` of numbers below 2^31. ptxas would compute the reciprocal at run time."""
+    shift = (by - 1).bit_length()
+    high = code.map("mul.hi.u32", lhs, -(-(1 << 31 + shift) // by))
+    quotient = code.map("shr.u32", high, shift - 1)
+    return quotient if name == "divui" else code.map("mad.lo.s32", quotient, (1 << 32) - by, lhs)
+
+
 def unary(code: Code, name: str, bits: int, lanes: Column) -> Column:
     width = max(bits, 32)
     lanes = extend(code, lanes, bits, width, name == "absi")

@@ -51,6 +51,18 @@ def _terms(kernel: Kernel, index: SSAValue, wraps: bool) -> tuple[list[SSAValue]
     return sorted(terms + pending, key=_depth), constant
 
 
+def _factored(kernel: Kernel, term: SSAValue) -> tuple[SSAValue, int]:
+    """`term` as a value times a constant, which one `mad` takes together with the element size."""
+    op = term.owner
+    if isinstance(op, arith.IndexCastOp) and element(op.input.type).bits == 32:
+        op = op.input.owner
+    if isinstance(op, arith.MuliOp):
+        (low, high), (factor, most) = kernel.ranges[op.lhs], kernel.ranges[op.rhs]
+        if 0 < factor == most < 1 << 27 and fits(32, (low * factor, high * factor)):
+            return op.lhs, factor
+    return term, 1
+
+
 def _is_constant(kernel: Kernel, value: SSAValue) -> bool:
     return isinstance(kernel.scalar(value), int)
 
@@ -71,8 +83,11 @@ def locate(kernel: Kernel, memory: SSAValue, indices: Sequence[SSAValue]) -> Poi
         if bits == 64 and not fits(32, kernel.ranges[term]):
             base = code.one("mad.lo.s64", kernel.scalar(term), size, base)
         else:
-            opcode = "mad.lo.s32" if bits == 32 else "mad.wide.s32"
-            base = code.one(opcode, *masked(kernel[term], 32), size, base)
+            value, factor = _factored(kernel, term)
+            # Unsigned, a loop's own term is not merged by ptxas with those that it can hoist.
+            wide = "mad.wide.u32" if factor > 1 and kernel.ranges[value][0] >= 0 else "mad.wide.s32"
+            opcode = "mad.lo.s32" if bits == 32 else wide
+            base = code.one(opcode, *masked(kernel[value], 32), factor * size, base)
     offset = pointer.offset_bytes + constant * size
     if abs(offset) >> 30:
         base, offset = code.one(f"add.s{bits}", base, offset % (1 << bits)), 0
@@ -179,6 +194,9 @@ def _async_copy(kernel: Kernel, op: nvgpu.DeviceAsyncCopyOp) -> None:
     (count,) = masked(kernel[op.src_elements], 32) if op.src_elements else [op.elements]
     if isinstance(count, int):
         wanted = count * bits // 8
+    elif (choice := _choice(kernel, op.src_elements)) is not None:
+        # From a choice between constants, ptxas sees that it need only predicate the copy.
+        wanted = code.one("selp.b32", *(n * bits // 8 for n in choice[1:]), choice[0])
     elif bits < 8:
         wanted = code.one("shr.u32", count, 1)
     else:
@@ -190,6 +208,14 @@ def _async_copy(kernel: Kernel, op: nvgpu.DeviceAsyncCopyOp) -> None:
         code.value([wanted], 32),
         immediates=[to.offset_bytes, source.offset_bytes, total],
     )
+
+
+def _choice(kernel: Kernel, value: SSAValue | None) -> tuple[Lane, int, int] | None:
+    if value is not None and isinstance(op := value.owner, arith.SelectOp):
+        condition, yes, no = map(kernel.scalar, op.operands)
+        if isinstance(yes, int) and isinstance(no, int):
+            return condition, yes, no
+    return None
 
 
 def _commit(kernel: Kernel, op: Operation) -> None:

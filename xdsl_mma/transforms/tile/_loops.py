@@ -32,7 +32,8 @@ def when(emit: Emitter, guard: Index) -> Emitter:
     if guard.low >= 0:
         return emit
     end = scf.YieldOp()
-    holds = emit(arith.CmpiOp(compute(emit, guard), compute(emit, 0), "sge"))
+    sides = compute(emit, guard - guard.constant), compute(emit, -guard.constant)
+    holds = emit(arith.CmpiOp(*sides, "sge"))
     emit.insert(scf.IfOp(holds, [], [end]))
     return Emitter.before(end)
 

@@ -120,10 +120,11 @@ class Code:
         """Whether all `guards` are at least 0 and all `others` true. None if that is certain."""
         tests = list(others)
         for guard in (guard for guard in guards if guard.low < 0):
-            varying, least = guard - guard.constant, Index(-guard.constant)
+            sign = -1 if all(factor < 0 for _, factor in guard.terms) else 1
+            varying, least = (guard - guard.constant) * sign, Index(-guard.constant * sign)
             type = i32 if _narrowest(varying) == _narrowest(least) == i32 else INDEX
             sides = self.number(varying, type), self.number(least, type)
-            tests.append(self.pure(arith.CmpiOp, *sides, "sge"))
+            tests.append(self.pure(arith.CmpiOp, *sides, "sge" if sign > 0 else "sle"))
         tests.sort(key=self._depth)
         return reduce(lambda a, b: self.pure(arith.AndIOp, a, b), tests) if tests else None
 

@@ -41,7 +41,8 @@ def _shared_address(kernel: Kernel, access: Access) -> SSAValue:
 
 
 def _barrier(kernel: Kernel, ring: SSAValue, kind: int, step: Index) -> SSAValue:
-    return _shared_address(kernel, Access((), ring, (Index(kind), step % _stages(ring))))
+    """Free barriers lie one place on: a step frees the stage before it, at the index it has."""
+    return _shared_address(kernel, Access((), ring, (Index(kind), (step + kind) % _stages(ring))))
 
 
 def _stages(ring: SSAValue) -> int:

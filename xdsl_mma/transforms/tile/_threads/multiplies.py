@@ -115,12 +115,10 @@ def _of_shared(kernel: Kernel, op: tile.MmaOp, a: _Operand, b: _Operand) -> None
         assert isinstance(buffer, tile.AllocOp) and buffer.layout
         fixed = descriptor_bits(buffer.layout, operand.stage.shape[0] * operand.transposed)
         # In a cluster, the upper bits of a shared address name the block.
-        start = code.pure(
-            arith.AndIOp, code.pure(ptx.SharedAddressOp, memory), code.constant(0x3FFFF)
-        )
-        low = code.pure(arith.ShRUIOp, start, code.constant(4))
-        low = code.pure(arith.AddiOp, low, code.number(units - units.constant))
-        low = code.pure(arith.AddiOp, low, code.constant(units.constant + fixed % (1 << 32)))
+        start = code.pure(ptx.SharedAddressOp, memory)
+        start = code.pure(arith.AndIOp, start, code.constant(0x3FFFF))
+        start = code.pure(arith.ShRUIOp, start, code.constant(4))
+        low = code.number(Index.unknown("start", 0, 0x3FFF, start) + units + fixed % (1 << 32))
         high = code.constant(fixed >> 32 << 32, i64)
         return code.pure(arith.OrIOp, code.pure(arith.ExtUIOp, low, i64), high)
 
