@@ -1,0 +1,1 @@
+"""The rules that decode instructions. Each module has a table `RULES`, by family."""

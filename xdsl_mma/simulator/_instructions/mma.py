@@ -1,0 +1,140 @@
+"""mma.sync, and the way in which all matrix instructions keep a matrix in registers."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xdsl_mma.simulator._decoder import Decoder, Rule, Run
+from xdsl_mma.simulator._machine import Machine
+from xdsl_mma.simulator._numbers import ELEMENT_BITS, decode, encode
+from xdsl_mma.simulator._threads import WARP, Array, Threads
+
+# PTX ISA, "mma": for each operand type, the types of the sum and each (m, k, first capability).
+_INSTRUCTIONS = {
+    "f16": (("f16", "f32"), ((16, 8, 75), (16, 16, 80))),
+    "bf16": (("f32",), ((16, 8, 80), (16, 16, 80))),
+    "tf32": (("f32",), ((16, 4, 80), (16, 8, 80))),
+    "f64": (("f64",), ((8, 4, 80), (16, 4, 90), (16, 8, 90), (16, 16, 90))),
+    **dict.fromkeys(("e4m3", "e5m2"), (("f16", "f32"), ((16, 16, 89), (16, 32, 89)))),
+    **dict.fromkeys(("s8", "u8"), (("s32",), ((8, 16, 75), (16, 16, 80), (16, 32, 80)))),
+    **dict.fromkeys(("s4", "u4"), (("s32",), ((8, 32, 75), (16, 32, 80), (16, 64, 80)))),
+}
+_Place = Callable[[Any, Any, Any], tuple[Any, Any]]
+
+
+class Fragment:
+    """A warp's matrix. `cells[j, lane, i]` numbers, row by row, element `i` of register `j`."""
+
+    def __init__(self, type: str, shape: tuple[int, int], cells: Array) -> None:
+        self.type, self.shape, self.cells = type, shape, cells.ravel()
+        self.registers, self.bits = len(cells), max(ELEMENT_BITS[type], 32)
+        self._holders = np.unique(self.cells, return_index=True)[1]
+
+    def codes(self, words: Array) -> Array:
+        """From a row of words for each register, to a row of elements for each warp."""
+        by_warp = words.reshape(self.registers, -1, WARP).transpose(1, 0, 2)
+        bits = ELEMENT_BITS[self.type]
+        codes = by_warp.ravel().view(f"u{max(bits // 8, 1)}")
+        if bits == 4:
+            codes = np.stack((codes & 15, codes >> 4), axis=1)
+        return codes.reshape(len(by_warp), -1).take(self._holders, axis=1)
+
+    def words(self, codes: Array) -> Array:
+        words = codes.reshape(len(codes), -1).take(self.cells, axis=1).view(f"u{self.bits // 8}")
+        return (
+            words.reshape(-1, self.registers, WARP).transpose(1, 0, 2).reshape(self.registers, -1)
+        )
+
+    def values(self, words: Array) -> Array:
+        return decode(self.codes(words), self.type).reshape(-1, *self.shape)
+
+
+def per_register(type: str) -> int:
+    return max(32 // ELEMENT_BITS[type], 1)
+
+
+def _fragment(type: str, rows: int, columns: int, place: _Place) -> Fragment:
+    """`place` maps a lane's element number, its group and its place in that to (row, column)."""
+    e = per_register(type)
+    j, lane, i = np.indices((rows * columns // (WARP * e), WARP, e))
+    row, column = place(j * e + i, lane // 4, lane % 4)
+    return Fragment(type, (rows, columns), row * columns + column)
+
+
+@cache
+def a_fragment(type: str, m: int, k: int) -> Fragment:
+    e, bands = per_register(type), m // 8
+    return _fragment(
+        type,
+        m,
+        k,
+        lambda n, g, t: (g + 8 * (n // e % bands), e * (t + n // e // bands * 4) + n % e),
+    )
+
+
+@cache
+def _b_fragment(type: str, k: int) -> Fragment:
+    e = per_register(type)
+    return _fragment(type, k, 8, lambda n, g, t: (e * (t + 4 * (n // e)) + n % e, g))
+
+
+@cache
+def sum_fragment(type: str, m: int, columns: int) -> Fragment:
+    return _fragment(
+        type, m, columns, lambda n, g, t: (g + 8 * (n // 2 % 2), 8 * (n // 4) + 2 * t + n % 2)
+    )
+
+
+def matrix_shape(d: Decoder) -> tuple[int, int, int]:
+    for word in d.modifiers:
+        if found := re.fullmatch(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", word):
+            d.choose(word)
+            return int(found[1]), int(found[2]), int(found[3])
+    raise d.refuse("it needs a shape such as .m16n8k16")
+
+
+def same_kind(a: str, b: str) -> bool:
+    """Signed and unsigned integers of one width can be mixed, as can the two 8-bit floats."""
+    return a == b or a[0] == b[0] == "e" or (a[1:] == b[1:] and {a[0], b[0]} == {"s", "u"})
+
+
+def sum_encoder(d: Decoder, type: str) -> Callable[[Array], Array]:
+    if type == "s32" and d.option("satfinite"):
+        return lambda sums: encode(sums.clip(-(1 << 31), (1 << 31) - 1), type)
+    return lambda sums: encode(sums, type)
+
+
+def multiply(d: Decoder, result: Fragment, a: Fragment, b: Fragment, c: Fragment) -> Run:
+    """Sums in float64, and rounds once."""
+    target, *operands = d.operands(4)
+    x, y, z = (d.sources(o, f.registers, f.bits) for o, f in zip(operands, (a, b, c)))
+    write, round = d.targets(target, result.registers, result.bits), sum_encoder(d, result.type)
+    work = a.shape[0] * a.shape[1] * b.shape[1]
+
+    def run(m: Machine, t: Threads) -> None:
+        sums = a.values(x(m, t)) @ b.values(y(m, t)) + c.values(z(m, t))
+        write(m, t, result.words(round(sums)))
+        m.counters.tensor_core_macs += work * t.warp_count
+
+    return run
+
+
+def _mma(d: Decoder) -> Run:
+    d.aligned(WARP)
+    m, n, k = matrix_shape(d)
+    if (d.choose("row", "col"), d.choose("row", "col")) != ("row", "col"):
+        raise d.refuse("the layouts must be .row.col")
+    result, a, b, c = (d.choose(*ELEMENT_BITS) for _ in range(4))
+    sums, shapes = _INSTRUCTIONS.get(a, ((), ()))
+    since = {(rows, 8, depth): since for rows, depth, since in shapes}.get((m, n, k))
+    if not since or not same_kind(a, b) or result != c or c not in sums:
+        raise d.refuse("there is no such combination of shape and types")
+    d.since(since)
+    total = sum_fragment(c, m, n)
+    return multiply(d, total, a_fragment(a, m, k), _b_fragment(b, k), total)
+
+
+RULES: dict[str, Rule] = {"mma": _mma}

@@ -1,0 +1,137 @@
+"""Number formats and their roundings. Every value of every format is exact as a float64."""
+
+from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xdsl_mma.simulator._threads import Array
+
+
+class _Format(NamedTuple):
+    digits: int
+    least_exponent: int
+    largest: float
+    nan: int
+
+
+_FORMATS = {
+    "f32": _Format(24, -126, (2 - 2**-23) * 2.0**127, 0x7FFFFFFF),
+    "tf32": _Format(11, -126, (2 - 2**-10) * 2.0**127, 0x7FFFE000),
+    "bf16": _Format(8, -126, (2 - 2**-7) * 2.0**127, 0x7FFF),
+    "f16": _Format(11, -14, 65504.0, 0x7FFF),
+    "e5m2": _Format(3, -14, 57344.0, 0x7F),
+    "e4m3": _Format(4, -6, 448.0, 0x7F),
+}
+ELEMENT_BITS = {
+    "f64": 64, "f32": 32, "tf32": 32, "s32": 32, "f16": 16, "bf16": 16,
+    "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4,
+}  # fmt: skip
+TO_INTEGER = {
+    "rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil,
+    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
+}  # fmt: skip
+
+
+def largest(format: str) -> float:
+    return _FORMATS[format].largest
+
+
+@cache
+def _values(format: str) -> Array:
+    """The value of each code of a format that has at most 16 bits."""
+    codes = np.arange(1 << ELEMENT_BITS[format], dtype=np.uint32)
+    if format[0] in "su":
+        return np.where((format[0] == "s") & (codes >= len(codes) // 2), -len(codes), 0.0) + codes
+    if format == "bf16":
+        return (codes << 16).view(np.float32).astype(np.float64)
+    if format == "e4m3":
+        halves = ((codes & 0x7F) << 7 | (codes & 0x80) << 8).astype(np.uint16).view(np.float16)
+        return np.where(codes & 0x7F == 0x7F, np.nan, halves.astype(np.float64) * 256)
+    shift = 16 - ELEMENT_BITS[format]
+    return (codes << shift).astype(np.uint16).view(np.float16).astype(np.float64)
+
+
+def decode(codes: Array, format: str) -> Array:
+    """`codes` are unsigned integers. A tf32 loses its low 13 bits."""
+    if ELEMENT_BITS[format] <= 16:
+        return _values(format).take(codes)
+    if format == "tf32":
+        codes = codes & np.uint32(0xFFFFE000)
+    kind = {"f64": np.float64, "s32": np.int32}.get(format, np.float32)
+    return codes.view(kind).astype(np.float64)
+
+
+def _round(values: Array, format: _Format, mode: str) -> Array:
+    exponents = np.maximum(np.frexp(values)[1] - 1, format.least_exponent) + 1 - format.digits
+    rounded = np.ldexp(TO_INTEGER[mode](np.ldexp(values, -exponents)), exponents)
+    inward = {"rz": True, "rm": values > 0, "rp": values < 0}.get(mode, False)
+    beyond = np.where(inward & np.isfinite(values), format.largest, np.inf)
+    return np.where(np.abs(rounded) > format.largest, np.copysign(beyond, values), rounded)
+
+
+def encode(values: Array, format: str, mode: str = "rn") -> Array:
+    """Rounds float64 `values` once. A NaN becomes the canonical one, and an s32 wraps."""
+    if format == "f64":
+        return values.view(np.uint64)
+    if format == "s32":
+        return values.astype(np.int64).astype(np.uint32)
+    if mode != "rn" or format not in ("f32", "f16"):
+        values = _round(values, _FORMATS[format], mode)
+    if format == "f16":
+        codes = values.astype(np.float16).view(np.uint16)
+    elif ELEMENT_BITS[format] == 8:
+        finite = _values(format)[: 0x7F if format == "e4m3" else 0x7C]
+        codes = (np.searchsorted(finite, np.abs(values)) | np.signbit(values) << 7).astype(np.uint8)
+    else:
+        codes = values.astype(np.float32).view(np.uint32)
+        codes = (codes >> 16).astype(np.uint16) if format == "bf16" else codes
+    codes[np.isnan(values)] = _FORMATS[format].nan
+    return codes
+
+
+def flush(values: Array, format: str) -> Array:
+    """Subnormals become zeros of the same sign."""
+    least = 2.0 ** (-1022 if format == "f64" else _FORMATS[format].least_exponent)
+    return np.where(np.abs(values) < least, values * 0, values)
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum and its error (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def odd_sum(a: Array, b: Array) -> Array:
+    """The sum rounded to an odd last bit, from which rounding to fewer digits is still right."""
+    total, error = two_sum(a, b)
+    if not np.count_nonzero(error):
+        return total
+    moves = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
+    return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def fma64(a: Array, b: Array, c: Array) -> Array:
+    """Rounded once (Boldo and Melquiond, "Emulation of a FMA and correctly rounded sums")."""
+    product = a * b
+    (a1, a0), (b1, b0) = _halves(a), _halves(b)
+    high, low = two_sum(c, product)
+    result = high + odd_sum(low, a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0)
+    ordinary = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
+    result = np.where(ordinary, np.where(np.isfinite(c), result, c), product + c)
+    extreme = ~np.isfinite(result) | (np.abs(product) < 2.0**-900)
+    for i in np.flatnonzero(ordinary & np.isfinite(c) & extreme):
+        exact = Fraction(a[i]) * Fraction(b[i]) + Fraction(c[i])
+        try:
+            result[i] = float(exact)
+        except OverflowError:
+            result[i] = np.inf if exact > 0 else -np.inf
+    return result
