@@ -58,6 +58,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
+
 from xdsl_mma.dialects._extending import extended
 from xdsl_mma.dialects._shapes import Value, require_type, type_of, with_element
 
@@ -173,22 +174,19 @@ class _Classification(_FloatOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operand = parser.parse_unresolved_operand()
-        flags = FastMathFlagsAttr("none")
-        if parser.parse_optional_keyword("fastmath"):
-            flags = FastMathFlagsAttr(FastMathFlagsAttr.parse_parameter(parser))
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         op = cls(parser.resolve_operand(operand, parser.parse_type()))
-        op.fastmath, op.attributes = flags, attributes
+        if "fastmath" in attributes:
+            op.properties["fastmath"] = attributes.pop("fastmath")
+        op.attributes = attributes
         return op
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_operand(self.operand)
-        if self.fastmath.data:
-            printer.print_string(" fastmath")
-            self.fastmath.print_parameter(printer)
-        printer.print_op_attributes(self.attributes)
+        flags = {"fastmath": self.fastmath} if self.fastmath.data else {}
+        printer.print_op_attributes(flags | self.attributes)
         printer.print_string(" : ")
         printer.print_attribute(self.operand.type)
 

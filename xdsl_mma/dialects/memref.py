@@ -102,6 +102,13 @@ def _ranked(value: Value) -> MemRefType:
     return SSAValue.get(value, type=MemRefType).type
 
 
+def _may_match(left: MemRefType, right: MemRefType) -> bool:
+    """Whether the two can have one shape at run time."""
+    return len(left.shape) == len(right.shape) and all(
+        a == b or DYNAMIC_INDEX in (a, b) for a, b in zip(left.get_shape(), right.get_shape())
+    )
+
+
 def _verify_indices(memory: SSAValue, indices: Sequence[SSAValue]) -> None:
     require(len(indices) == len(_ranked(memory).shape), "expected an index for each dimension")
 
@@ -247,6 +254,14 @@ class CastOp(_stock.CastOp):
         result = _parse_type_after(parser, "to")
         return cls.create(operands=operands, result_types=[result], attributes=attributes)
 
+    def verify_(self) -> None:
+        super().verify_()
+        source, result = self.source.type, self.dest.type
+        assert isinstance(source, MemRefType | UnrankedMemRefType)
+        require(source.element_type == result.element_type, "the element type must stay the same")
+        if isinstance(source, MemRefType) and isinstance(result, MemRefType):
+            require(_may_match(source, result), "the known sizes must stay the same")
+
 
 class MemorySpaceCastOp(_stock.MemorySpaceCastOp):
     """The same memory, addressed through another space."""
@@ -269,10 +284,8 @@ class CopyOp(_stock.CopyOp):
     def verify_(self) -> None:
         self.get_irdl_definition().verify(self)
         source, target = _ranked(self.source), _ranked(self.destination)
-        sizes = zip(source.get_shape(), target.get_shape())
         require(
-            len(source.shape) == len(target.shape)
-            and all(a == b or DYNAMIC_INDEX in (a, b) for a, b in sizes),
+            _may_match(source, target),
             "Expected source and destination to have the same shape.",
         )
         require(
