@@ -61,7 +61,7 @@ class Program:
     """A function under construction, with an array for each argument."""
 
     def __init__(self, data, *, specials):
-        """Floats are small integers, so that sums are exact; with `specials`, also NaN and so on."""
+        """Floats are small integers, so that sums are exact. `specials` adds NaN and so on."""
         self.draw, self.specials = data.draw, specials
         self.random = np.random.default_rng(self.number(0, 999))
         self.arguments, self.arrays, self.lines, self.results = [], [], [], []
@@ -212,11 +212,11 @@ class Program:
         lhs, rhs = map(factor, shapes)
         acc = accumulator(element, shape) if shape else self.argument(element, None)
         maps = ", ".join(dim_map(len(sizes), positions) for positions in operand_dims)
-        iterators = ('"reduction"' if d in reduced else '"parallel"' for d in range(len(sizes)))
+        roles = ('"reduction"' if d in reduced else '"parallel"' for d in range(len(sizes)))
         # A long product of floats is not exact.
         kind = self.kind(element).replace("mul", "add" if is_float(element) else "mul")
         text = (
-            f"vector.contract {{indexing_maps = [{maps}], iterator_types = [{', '.join(iterators)}],"
+            f"vector.contract {{indexing_maps = [{maps}], iterator_types = [{', '.join(roles)}],"
             f" kind = #vector.kind<{kind}>}} {lhs.name}, {rhs.name}, {acc.name}"
             f" : {lhs.type}, {rhs.type} into $"
         )

@@ -330,12 +330,12 @@ def unit_loops(p):
     first, second = (p.argument("i32", shape) for _ in range(2))
     # Read as unsigned, these bounds give two laps; as signed, none.
     start, stop, step = (p.parameter("i8", np.array(n, np.int8)) for n in (126, -128, 1))
-    type = first.type
+    type, yielded = first.type, p.pick("%z, %x", "%y, %z", "%z, %z", f"%y, {first.name}")
     p.lines += [
         f"%r:2 = scf.for {p.pick('unsigned', '')} %i = {start} to {stop} step {step}",
         f"iter_args(%x = {first.name}, %y = {second.name}) -> ({type}, {type}) : i8 {{",
         f"%z = arith.subi %x, %y : {type}",
-        f"scf.yield {p.pick('%z, %x', '%y, %z', '%z, %z', f'%y, {first.name}')} : {type}, {type} }}",
+        f"scf.yield {yielded} : {type}, {type} }}",
     ]
     for name in "%r#0", "%r#1":
         p.keep(Value(name, "i32", shape))

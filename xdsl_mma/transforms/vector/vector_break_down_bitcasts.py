@@ -6,26 +6,14 @@ from math import gcd
 
 from xdsl.context import Context
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import vector
-from xdsl_mma.dialects._shapes import (
-    Dim,
-    dims,
-    element,
-    is_scalable,
-    vector_type,
-)
+from xdsl_mma.dialects._shapes import Dim, dims, element, is_scalable, vector_type
 from xdsl_mma.transforms._rewriting import keeps_location
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    rewrite,
-    zeros,
-)
+from xdsl_mma.transforms.vector._editing import emit, rewrite, zeros
 
 __all__ = ["BreakDownVectorBitCast", "VectorBreakDownBitcastsPass"]
 

@@ -5,24 +5,16 @@ from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import vector
-from xdsl_mma.dialects._shapes import (
-    dims,
-    is_scalable,
-)
+from xdsl_mma.dialects._shapes import dims, is_scalable
 from xdsl_mma.dialects.vector._masks import is_masked
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._combining import combine
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    rewrite,
-)
+from xdsl_mma.transforms.vector._editing import emit, rewrite
 
 __all__ = ["BreakDownVectorReduction", "VectorBreakDownReductionsPass"]
 

@@ -5,23 +5,13 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import memref
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    MemRefType,
-    ModuleOp,
-    StridedLayoutAttr,
-    VectorType,
-    i1,
-)
+from xdsl.dialects.builtin import MemRefType, ModuleOp, StridedLayoutAttr, VectorType, i1
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import vector
-from xdsl_mma.dialects._shapes import (
-    UNIT,
-    dims,
-    vector_type,
-)
+from xdsl_mma.dialects._shapes import UNIT, dims, vector_type
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._bounds import (
     Transfer,
@@ -30,11 +20,7 @@ from xdsl_mma.transforms.vector._bounds import (
     stays_in_bounds,
     transferred,
 )
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    rewrite,
-    shape_cast,
-)
+from xdsl_mma.transforms.vector._editing import emit, rewrite, shape_cast
 
 __all__ = [
     "DropInnerMostUnitDimsTransferRead",

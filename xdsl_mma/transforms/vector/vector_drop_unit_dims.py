@@ -4,30 +4,17 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import scf as stock_scf
-from xdsl.dialects.builtin import (
-    ModuleOp,
-    VectorType,
-)
+from xdsl.dialects.builtin import ModuleOp, VectorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from xdsl_mma.dialects import scf, vector
-from xdsl_mma.dialects._shapes import (
-    UNIT,
-    dims,
-    element,
-    vector_type,
-)
+from xdsl_mma.dialects._shapes import UNIT, dims, element, vector_type
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import is_elementwise
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    remade,
-    rewrite,
-    shape_cast,
-)
+from xdsl_mma.transforms.vector._editing import emit, remade, rewrite, shape_cast
 from xdsl_mma.transforms.vector.vector_fold_shape_casts import ShapeCastOpFolder
 
 __all__ = [

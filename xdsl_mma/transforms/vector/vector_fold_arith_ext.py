@@ -4,21 +4,14 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith as stock_arith
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import vector
-from xdsl_mma.dialects._shapes import (
-    element,
-)
+from xdsl_mma.dialects._shapes import element
 from xdsl_mma.dialects.vector._reshapes import element_bits
-from xdsl_mma.transforms.vector._editing import (
-    edit_contraction,
-    rewrite,
-)
+from xdsl_mma.transforms.vector._editing import edit_contraction, rewrite
 
 __all__ = ["FoldArithExtIntoContractionOp", "VectorFoldArithExtPass"]
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -15,11 +13,7 @@ from xdsl_mma.dialects.vector._masks import is_masked
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant_value
 from xdsl_mma.transforms.vector._combining import combine
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    remade,
-    rewrite,
-)
+from xdsl_mma.transforms.vector._editing import emit, remade, rewrite
 
 __all__ = ["ChainedReduction", "ReduceRedundantZero", "VectorFoldChainedReductionsPass"]
 

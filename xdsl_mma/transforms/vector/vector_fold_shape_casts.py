@@ -3,18 +3,13 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import vector
 from xdsl_mma.transforms._rewriting import keeps_location
-from xdsl_mma.transforms.vector._editing import (
-    rewrite,
-    shape_cast,
-)
+from xdsl_mma.transforms.vector._editing import rewrite, shape_cast
 
 __all__ = ["ShapeCastOpFolder", "VectorFoldShapeCastsPass"]
 

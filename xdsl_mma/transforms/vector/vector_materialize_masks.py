@@ -6,24 +6,13 @@ from math import prod
 from xdsl.context import Context
 from xdsl.dialects import arith as stock_arith
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    DenseIntOrFPElementsAttr,
-    ModuleOp,
-    i1,
-    i32,
-    i64,
-)
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, i1, i32, i64
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import arith, vector
-from xdsl_mma.dialects._shapes import (
-    UNIT,
-    dims,
-    is_scalable,
-    vector_type,
-)
+from xdsl_mma.dialects._shapes import UNIT, dims, is_scalable, vector_type
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant, constant_value
 from xdsl_mma.transforms.vector._bounds import (
@@ -33,10 +22,7 @@ from xdsl_mma.transforms.vector._bounds import (
     stays_in_bounds,
     transferred,
 )
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    rewrite,
-)
+from xdsl_mma.transforms.vector._editing import emit, rewrite
 
 __all__ = [
     "FoldI1Select",

@@ -4,22 +4,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    ModuleOp,
-)
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xdsl_mma.dialects import arith, vector
-from xdsl_mma.dialects._shapes import (
-    dims,
-    is_scalable,
-)
+from xdsl_mma.dialects._shapes import dims, is_scalable
 from xdsl_mma.transforms._rewriting import keeps_location
-from xdsl_mma.transforms.vector._editing import (
-    rewrite,
-)
+from xdsl_mma.transforms.vector._editing import rewrite
 
 __all__ = ["FoldArithToVectorOuterProduct", "VectorMulToOuterProductPass"]
 

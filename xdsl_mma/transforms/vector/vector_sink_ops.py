@@ -7,35 +7,18 @@ from xdsl.context import Context
 from xdsl.dialects import arith as stock_arith
 from xdsl.dialects import memref
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import (
-    ModuleOp,
-    VectorType,
-    i1,
-)
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, VectorType, i1
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from xdsl_mma.dialects import arith, vector
-from xdsl_mma.dialects._shapes import (
-    UNIT,
-    dims,
-    element,
-    is_scalable,
-    vector_type,
-    with_element,
-)
+from xdsl_mma.dialects._shapes import UNIT, dims, element, is_scalable, vector_type, with_element
 from xdsl_mma.dialects.vector._reshapes import element_bits
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant, element_of, is_elementwise
-from xdsl_mma.transforms.vector._editing import (
-    emit,
-    remade,
-    rewrite,
-    splat,
-    splat_element,
-)
+from xdsl_mma.transforms.vector._editing import emit, remade, rewrite, splat, splat_element
 
 __all__ = [
     "ExtractOpFromElementwise",
@@ -188,6 +171,8 @@ def _known_at(value: SSAValue, load: Operation, user: Operation) -> bool:
     place = value.owner.parent if isinstance(value.owner, Operation) else value.owner
     if place is None or not place.is_ancestor(load):
         return False
+    if isinstance(value.owner, Block) or place is not load.parent:
+        return True
     between: Operation | None = load
     while between is not None and not between.is_ancestor(user):
         if between is value.owner:
