@@ -40,6 +40,7 @@ $(BIN)/pip:
 # Each of these files says that the package is installed with the extra of that name.
 .venv/%.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@$(BIN)/python -m compileall -q xdsl_mma
 	@touch $@
 
 .NOTPARALLEL:

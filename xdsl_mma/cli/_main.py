@@ -1,5 +1,6 @@
 """Runs a command, and turns whatever goes wrong into a message and an exit status."""
 
+import atexit
 import gc
 import os
 import sys
@@ -16,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     thresholds = gc.get_threshold()
     # Importing xDSL and building IR make many objects and little garbage.
     gc.set_threshold(200_000, *thresholds[1:])
+    # Python would spend a tenth of a compile's time on collecting it all as it exits.
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
