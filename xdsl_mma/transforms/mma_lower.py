@@ -50,6 +50,8 @@ def _names(options: Stage, module: ModuleOp) -> Iterator[str]:
     yield "mma-select-function"
     ops = {op.name for op in module.walk()}
     dialects = {name.partition(".")[0] for name in ops}
+    if "spirv" in dialects or "builtin.unrealized_conversion_cast" in ops:
+        yield "mma-raise-spirv"
     if "linalg" in dialects:
         yield "linalg-named-to-elementwise"
     if "vector" in dialects:

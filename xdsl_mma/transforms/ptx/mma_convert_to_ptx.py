@@ -86,6 +86,8 @@ class MmaConvertToPTXPass(Stage):
         }
         if local_bytes:
             directives["local_bytes"] = IntegerAttr(local_bytes, i32)
+        if (cluster := source.cluster_size) and cluster[1] == cluster[2] == 1:
+            directives["cluster"] = IntegerAttr(cluster[0], i32)
         if source.block_size:
             directives["reqntid"] = DenseArrayBase.from_list(i32, source.block_size)
         entry = ptx.EntryOp(

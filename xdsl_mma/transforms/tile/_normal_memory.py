@@ -1,5 +1,6 @@
 """Every access to memory as a `tile.read` or a `tile.write`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -101,7 +102,7 @@ def copy(tiles: Tiles, emit: Emitter, op: Operation) -> Sequence[SSAValue]:
             replace(access, memory=destination).write(emit, access.read(emit))
             return
         is_last = len(at) == len(sizes) - 1
-        width, inner = (shape[0], coordinates(shape)[0]) if is_last else (1, Index())
+        width, inner = (math.prod(shape), coordinates(shape)[0]) if is_last else (1, Index())
         trips = (sizes[len(at)] + width - 1) // width
         count(emit, trips, lambda e, i, _: nest(e, (*at, tiles.scalars(i) * width + inner)))
 

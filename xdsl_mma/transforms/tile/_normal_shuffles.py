@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, product
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
@@ -51,7 +51,7 @@ def _constant(tiles: Tiles, emit: Emitter, op: arith.ConstantOp) -> Sequence[SSA
         return [filled(emit, number, element, shape)]
     if not isinstance(op.value, DenseIntOrFPElementsAttr):
         raise error(op, "arith.constant: a vector must be written as dense<...>")
-    numbers: Sequence[Any] = op.value.get_values()
+    numbers = cast(Sequence[int | float], op.value.get_values())
     return [_gathered(emit, [emit(constant(n, element)) for n in numbers], shape)]
 
 
@@ -153,28 +153,28 @@ def _bitcast(tiles: Tiles, emit: Emitter, op: vector.BitcastOp) -> Sequence[SSAV
     if not (isinstance(old, FixedBitwidthType) and isinstance(new, FixedBitwidthType)):
         raise error(op, "vector.bitcast: an index has no fixed width; use arith.index_cast")
 
-    def cast(kind: Any, value: SSAValue, element: Attribute) -> SSAValue:
+    def retyped(kind: Any, value: SSAValue, element: Attribute) -> SSAValue:
         is_done = element_of(value) == element
         return value if is_done else emit(kind(value, VectorType(element, shape_of(value))))
 
     source, target = IntegerType(old.bitwidth), IntegerType(new.bitwidth)
-    bits = cast(arith.BitcastOp, op.source, source)
+    bits = retyped(arith.BitcastOp, op.source, source)
     if old.bitwidth > new.bitwidth:
         ratio = old.bitwidth // new.bitwidth
         whole = tiles.take(emit, bits, shape, (*at[:-1], at[-1] // ratio))
-        shift = cast(
+        shift = retyped(
             arith.IndexCastOp, index_tile(emit, shape, at[-1] % ratio * new.bitwidth), source
         )
-        bits = cast(arith.TruncIOp, emit(arith.ShRUIOp(whole, shift)), target)
+        bits = retyped(arith.TruncIOp, emit(arith.ShRUIOp(whole, shift)), target)
     elif old.bitwidth < new.bitwidth:
         ratio, joined = new.bitwidth // old.bitwidth, filled(emit, 0, target, shape)
         for i in range(ratio):
             part = tiles.take(emit, bits, shape, (*at[:-1], at[-1] * ratio + i))
             shift = filled(emit, i * old.bitwidth, target, shape)
-            moved = emit(arith.ShLIOp(cast(arith.ExtUIOp, part, target), shift))
+            moved = emit(arith.ShLIOp(retyped(arith.ExtUIOp, part, target), shift))
             joined = emit(arith.OrIOp(joined, moved))
         bits = joined
-    return [cast(arith.BitcastOp, bits, new)]
+    return [retyped(arith.BitcastOp, bits, new)]
 
 
 def _mask(tiles: Tiles, emit: Emitter, op: Operation) -> Sequence[SSAValue]:

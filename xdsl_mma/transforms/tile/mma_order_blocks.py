@@ -1,6 +1,6 @@
 """`mma-order-blocks`: decides which block computes which tile, and when."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -136,8 +136,8 @@ class _Order:
     def _tile(
         self, emit: Emitter, scalars: Scalars, number: Index, rank: Index, sizes: Sequence[Index]
     ) -> list[SSAValue]:
-        def built(kind: type[arith.MinUIOp | arith.DivUIOp | arith.RemUIOp], *of: Index) -> Index:
-            return scalars(emit(kind(*(compute(emit, index) for index in of))))
+        def built(kind: Callable[[SSAValue, SSAValue], Operation], a: Index, b: Index) -> Index:
+            return scalars(emit(kind(compute(emit, a), compute(emit, b))))
 
         def divide(whole: Index, by: Index) -> tuple[Index, Index]:
             return built(arith.DivUIOp, whole, by), built(arith.RemUIOp, whole, by)

@@ -28,8 +28,8 @@ class _Run:
     overhang: tuple[Index, ...]
     """The guards that keep it within the tile."""
     guards: tuple[Index, ...]
-    register: int | None
-    """Set where a mask or offsets make each register's access its own."""
+    register: int
+    """Where a mask or offsets make each register's access its own; otherwise 0."""
 
     @property
     def is_absent(self) -> bool:
@@ -58,7 +58,7 @@ class _Runs:
                 self._address.substitute(moves),
                 fallible(within(at, access.shape or (1,))),
                 fallible([guard.substitute(moves) for guard in access.guards]),
-                None if access.is_affine else register,
+                0 if access.is_affine else register,
             )
 
     def by_condition(self, runs: Sequence[_Run]) -> dict[SSAValue | None, list[int]]:

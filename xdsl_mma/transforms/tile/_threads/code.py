@@ -68,7 +68,7 @@ class Code:
         for block, build in zip(blocks, (then, otherwise)):
             with self.inside(block):
                 types = self.add(scf.YieldOp(*build())).operand_types
-        return self.add(scf.IfOp(condition, types, *map(Region, blocks))).results
+        return self.add(scf.IfOp(condition, types, Region(blocks[0]), Region(blocks[1]))).results
 
     def once(self, key: Hashable, build: Callable[[], _T]) -> _T:
         """What `build` gave for `key` in an open block, or else gives now."""
