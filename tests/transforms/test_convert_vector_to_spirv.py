@@ -4,8 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support.spirv_kernels import on_lavapipe
-from support.thread_kernels import DTYPES, differences, interpreted, kernel
+from support.thread_kernels import DTYPES, differences, interpreted, kernel, on_device
 
 import xdsl_mma
 from xdsl_mma.transforms import ConvertVectorToSPIRVPass
@@ -94,10 +93,30 @@ def test_the_meaning_stays(type):
 
 
 @pytest.mark.tools
-@pytest.mark.parametrize("type", ["f32", "f16", "i8", "i1"])
-def test_the_result_runs_on_lavapipe(type):
+@pytest.mark.parametrize(
+    ("type", "target"),
+    [("f32", "lavapipe"), ("f16", "sm_80"), ("i8", "lavapipe"), ("i1", "lavapipe")],
+)
+def test_the_result_compiles_and_runs(type, target):
     source, result, arrays = both_forms(4, type)
-    assert agree(on_lavapipe(result, arrays), interpreted(source, arrays))
+    assert agree(on_device(result, arrays, target), interpreted(source, arrays))
+
+
+@pytest.mark.tools
+def test_a_converted_function_compiles():
+    module = xdsl_mma.parse("""func.func @f(%v: vector<2xf32>, %i: index) -> (vector<1xi32>, index) {
+      %w = vector.fma %v, %v, %v : vector<2xf32>
+      %x = vector.extract %w[%i] : f32 from vector<2xf32>
+      %y = vector.broadcast %x : f32 to vector<1xf32>
+      %bits = vector.bitcast %y : vector<1xf32> to vector<1xi32>
+      %steps = vector.step : vector<4xindex>
+      %sum = vector.reduction <add>, %steps, %i : vector<4xindex> into index
+      return %bits, %sum : vector<1xi32>, index
+    }""")
+    ConvertVectorToSPIRVPass().apply(xdsl_mma.context(), module)
+    assert "vector." not in str(module)
+    bits, total = xdsl_mma.compile(module, "lavapipe").run(np.array([2, 3], np.float32), 1)
+    assert (bits.view(np.float32)[0], total) == (12, 7)
 
 
 def test_new_ops_keep_the_location():

@@ -3,4 +3,5 @@
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "convert_vector_to_spirv": ("ConvertVectorToSPIRVPass", "VectorToSPIRV"),
     "mma_convert_to_spirv": ("MmaConvertToSPIRVPass",),
+    "mma_raise_spirv": ("MmaRaiseSPIRVPass",),
 }

@@ -14,12 +14,10 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_mma.dialects import gpu
-from xdsl_mma.dialects.spirv._instruction import InstructionOp
-from xdsl_mma.dialects.spirv._ops import OPS
 from xdsl_mma.dialects.spirv._types import bits_of, length_of, like
 from xdsl_mma.transforms._values import element_of, is_vector
 from xdsl_mma.transforms.spirv import _operations as operations
-from xdsl_mma.transforms.spirv._builder import WIDEST, Lane, UnsupportedError, lanes_of
+from xdsl_mma.transforms.spirv._builder import Lane, UnsupportedError, lanes_of
 from xdsl_mma.transforms.spirv._kernel import Kernel, Rule
 from xdsl_mma.transforms.spirv._moves import MOVES, move_of
 from xdsl_mma.transforms.spirv._numbers import (
@@ -37,11 +35,6 @@ from xdsl_mma.transforms.spirv._numbers import (
 _RELATIONS = {
     "eq": "Equal", "ne": "NotEqual", "lt": "LessThan", "le": "LessThanEqual",
     "gt": "GreaterThan", "ge": "GreaterThanEqual",
-}  # fmt: skip
-_ON_VALUES = {
-    "unary", "binary", "ternary", "division", "shift", "dot", "predicate", "comparison", "select",
-    "conversion", "bitcast", "undefined", "construct", "extract", "insert", "extract_dynamic",
-    "insert_dynamic", "shuffle",
 }  # fmt: skip
 
 
@@ -61,15 +54,14 @@ def _working_bits(bits: int) -> int:
     return bits if bits in NATIVE_WIDTHS else 32
 
 
-def _constant(kernel: Kernel, op: Operation) -> list[Lane]:
-    (result,), value = op.results, op.properties["value"]
-    element = element_of(result)
+def _constant(kernel: Kernel, op: arith.ConstantOp) -> list[Lane]:
+    element, value = element_of(op.result), op.value
     if isinstance(value, IntegerAttr | FloatAttr):
         numbers = [value.value.data]
     elif isinstance(value, DenseIntOrFPElementsAttr) and isinstance(value.type, VectorType):
         numbers = [number for number in value.iter_values() if isinstance(number, int | float)]
     else:
-        raise UnsupportedError(f"Vulkan cannot keep {result.type} in registers")
+        raise UnsupportedError(f"Vulkan cannot keep {op.result.type} in registers")
     type = held(element)
     if isinstance(element, IndexType) and not all(-(2**31) <= n < 2**32 for n in numbers):
         raise UnsupportedError(f"index has 32 bits on Vulkan, too few for {max(numbers, key=abs)}")
@@ -78,7 +70,7 @@ def _constant(kernel: Kernel, op: Operation) -> list[Lane]:
     elif type != element:
         numbers = [int.from_bytes(element.pack([number]), "little") for number in numbers]
     lanes = [Lane(kernel.code.constant(number, type)) for number in numbers]
-    return lanes * (length_of(result.type) // len(lanes))
+    return lanes * (length_of(op.result.type) // len(lanes))
 
 
 def _poison(kernel: Kernel, op: Operation) -> list[Lane]:
@@ -218,27 +210,6 @@ def _cast(kernel: Kernel, op: Operation) -> list[Lane]:
     return kernel.each(cast, value)
 
 
-def _instruction(kernel: Kernel, op: InstructionOp) -> list[Lane]:
-    """An op that `convert-vector-to-spirv` has made."""
-    for value in (*op.operands, *op.results):
-        if length_of(value.type) > WIDEST or held(element_of(value)) != element_of(value):
-            raise UnsupportedError(f"Vulkan has no {value.type}")
-    if op.OPCODE.name.startswith("CL."):
-        raise UnsupportedError("Vulkan has no OpenCL instructions")
-    operands, (type,) = kernel.pieces(*op.operands), op.result_types
-    return lanes_of(kernel.code(op.OPCODE.name, *operands, to=type, **op.properties))
-
-
-def _unrealized(kernel: Kernel, op: Operation) -> list[Lane]:
-    """Keeps the bits, or else leads to or from the wider number that holds a narrow one."""
-    kinds = {isinstance(element_of(value), AnyFloat) for value in (*op.operands, *op.results)}
-    if len(op.operands) == len(op.results) == len(kinds) == 1:
-        (value,), (result,) = op.operands, op.results
-        if length_of(value.type) == length_of(result.type) and _bits(value) != _bits(result):
-            return _cast(kernel, op)
-    return _bitcast(kernel, op)
-
-
 def _named(rule: Rule, *names: str) -> dict[str, Rule]:
     return {f"{dialect}.{name}": rule for dialect in ("arith", "math") for name in names}
 
@@ -250,14 +221,12 @@ RULES: dict[str, Rule] = {
     **_named(_cast, "extsi", "extui", "trunci", "index_cast", "index_castui"),
     **_named(_cast, "extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui"),
     **dict.fromkeys(MOVES, _move),
-    **{kind.name: _instruction for kind in OPS.values() if kind.OPCODE.form in _ON_VALUES},
     "arith.constant": _constant,
     "arith.cmpi": _compare_integers,
     "arith.cmpf": _compare_floats,
     "arith.select": _select,
     "arith.bitcast": _bitcast,
-    "builtin.unrealized_conversion_cast": _unrealized,
-    "spirv.Constant": _constant,
+    "builtin.unrealized_conversion_cast": _bitcast,
     "ub.poison": _poison,
     "vector.bitcast": _bitcast,
     "vector.fma": _float,
