@@ -16,8 +16,9 @@ import numpy as np
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-import xdsl_mma
 from support.linalg_functions import Function, Size, affine_map, conversion, is_float, listed
+
+import xdsl_mma
 from xdsl_mma._diagnostics import collect_remarks
 from xdsl_mma.transforms import MmaFormKernelsPass
 

@@ -61,15 +61,12 @@ def _verify_slice(
     if any(len(listed) != len(shape) for listed in lists):
         raise VerifyException(f"expected {len(shape)} offsets, sizes and strides")
     left = list(_type(part).get_shape())
-    for axis, (extent, offset, size, stride) in enumerate(zip(shape, *lists)):
+    # Bounds are left to whoever runs the op: xDSL's stencil passes slice beyond them.
+    for size in lists[1]:
         if left and left[0] == size:
             left.pop(0)
         elif size != 1:
             raise VerifyException(f"expected {part.type} to have the slice's sizes")
-        if DYNAMIC_INDEX not in (extent, offset, size, stride) and size != 0:
-            ends = offset, offset + (size - 1) * stride
-            if size < 0 or min(ends) < 0 or max(ends) >= extent:
-                raise VerifyException(f"the slice runs out of bounds along dimension {axis}")
     if left:
         raise VerifyException(f"expected {part.type} to have the slice's sizes")
 

@@ -125,7 +125,7 @@ Linalg = Dialect(
             for name in __all__
             if name.endswith("Op") and name != "NamedElementwiseOp"
         ),
-        *_contractions.WINDOW_OPS,
+        *_contractions.TABULATED_OPS,
     ],
     [ElementwiseKindAttr, IteratorTypeAttr, TypeFnAttr],
 )

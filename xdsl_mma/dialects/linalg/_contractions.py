@@ -7,6 +7,7 @@ from itertools import count
 from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseIntElementsAttr, i64
+from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.linalg import ops as stock
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
@@ -44,6 +45,16 @@ def _maps(signature: str, strides: _Steps = (), dilations: _Steps = ()) -> tuple
     )
 
 
+def _less_zero_points(block: Block) -> SSAValue:
+    """One step of a product whose third and fourth inputs are the zero points of the others."""
+    *inputs, total = block.args
+    factors = [
+        _scalars.apply(block, Kind.SUB, *(_scalars.cast(block, x, total.type) for x in pair))
+        for pair in (inputs[0::2], inputs[1::2])
+    ]
+    return _scalars.apply(block, Kind.ADD, total, _scalars.apply(block, Kind.MUL, *factors))
+
+
 class _ProductOp(NamedOp, ABC):
     """Adds products of its inputs, cast to the output's element type, to the output."""
 
@@ -55,6 +66,8 @@ class _ProductOp(NamedOp, ABC):
     @classmethod
     def _compute(cls, block: Block, properties: Mapping[str, Attribute]) -> SSAValue:
         *factors, total = block.args
+        if cls.INPUTS == 4:
+            return _less_zero_points(block)
         unsigned = properties.get("cast") == TypeFnAttr(TypeFn.CAST_UNSIGNED)
         factors = [_scalars.cast(block, factor, total.type, unsigned) for factor in factors]
         return _scalars.apply(block, Kind.ADD, _scalars.apply(block, Kind.MUL, *factors), total)
@@ -177,15 +190,6 @@ class QuantizedMatmulOp(_ProductOp):
         prop_name="linalg.memoized_indexing_maps",
     )
 
-    @classmethod
-    def _compute(cls, block: Block, properties: Mapping[str, Attribute]) -> SSAValue:
-        *inputs, total = block.args
-        factors = [
-            _scalars.apply(block, Kind.SUB, *(_scalars.cast(block, x, total.type) for x in pair))
-            for pair in (inputs[0::2], inputs[1::2])
-        ]
-        return _scalars.apply(block, Kind.ADD, total, _scalars.apply(block, Kind.MUL, *factors))
-
 
 class _WindowOp(_ProductOp, ABC):
     """Slides its second input over its first."""
@@ -238,40 +242,59 @@ _CONVOLUTIONS = {
     "conv_3d_ndhwc_dhwcf": "ndhwfDHWc: n dD hH wW c, D H W c f, n d h w f",
     "conv_3d_ncdhw_fcdhw": "nfdhwcDHW: n c dD hH wW, f c D H W, n f d h w",
     "depthwise_conv_1d_nwc_wc": "nwcW: n wW c, W c, n w c",
+    "depthwise_conv_1d_ncw_cw": "nwcW: n c wW, c W, n c w",
+    "depthwise_conv_1d_nwc_wcm": "nwcmW: n wW c, W c m, n w c m",
     "depthwise_conv_2d_nhwc_hwc": "nhwcHW: n hH wW c, H W c, n h w c",
     "depthwise_conv_2d_nchw_chw": "nhwcHW: n c hH wW, c H W, n c h w",
     "depthwise_conv_2d_nhwc_hwcm": "nhwcmHW: n hH wW c, H W c m, n h w c m",
+    "depthwise_conv_3d_ndhwc_dhwc": "ndhwDHWc: n dD hH wW c, D H W c, n d h w c",
+    "depthwise_conv_3d_ncdhw_cdhw": "ndhwDHWc: n c dD hH wW, c D H W, n c d h w",
+    "depthwise_conv_3d_ndhwc_dhwcm": "ndhwmDHWc: n dD hH wW c, D H W c m, n d h w c m",
 }
+_QUANTIZED = (
+    "conv_2d_nhwc_hwcf", "conv_2d_nhwc_fhwc", "conv_2d_nchw_fchw", "conv_2d_ngchw_gfchw",
+    "conv_2d_nhwgc_gfhwc", "conv_3d_ndhwc_dhwcf", "depthwise_conv_2d_nhwc_hwc",
+    "depthwise_conv_2d_nhwc_hwcm",
+)  # fmt: skip
+_NWC, _NCW = "nwcW: n wW c, W, n w c", "ncwW: n c wW, W, n c w"
+_NDHWC = "ndhwcDHW: n dD hH wW c, D H W, n d h w c"
 _NHWC, _NCHW = "nhwcHW: n hH wW c, H W, n h w c", "nchwHW: n c hH wW, H W, n c h w"
+_SUM, _MAX, _MIN = ("sum", Kind.ADD), ("max", Kind.MAX_SIGNED), ("min", Kind.MIN_SIGNED)
+_UNSIGNED = ("max_unsigned", Kind.MAX_UNSIGNED), ("min_unsigned", Kind.MIN_UNSIGNED)
 _POOLINGS = {
-    "pooling_nhwc_sum": (_NHWC, Kind.ADD),
-    "pooling_nhwc_max": (_NHWC, Kind.MAX_SIGNED),
-    "pooling_nhwc_min": (_NHWC, Kind.MIN_SIGNED),
-    "pooling_nhwc_max_unsigned": (_NHWC, Kind.MAX_UNSIGNED),
-    "pooling_nhwc_min_unsigned": (_NHWC, Kind.MIN_UNSIGNED),
-    "pooling_nchw_sum": (_NCHW, Kind.ADD),
-    "pooling_nchw_max": (_NCHW, Kind.MAX_SIGNED),
+    "nwc": (_NWC, (_SUM, _MAX, _MIN, *_UNSIGNED)),
+    "ncw": (_NCW, (_SUM, _MAX)),
+    "nhwc": (_NHWC, (_SUM, _MAX, _MIN, *_UNSIGNED)),
+    "nchw": (_NCHW, (_SUM, _MAX)),
+    "ndhwc": (_NDHWC, (_SUM, _MAX, _MIN)),
 }
+_STOCK = {op.name: op for op in Linalg.operations}
 
 
-def _window_op(base: type[_WindowOp], name: str, **constants: object) -> type[Operation]:
+def _define(base: type[_ProductOp], name: str, **constants: object) -> type[Operation]:
     fields = {
         "name": f"linalg.{name}",
         "__module__": __name__,
         "__annotations__": dict.fromkeys(constants, ClassVar),
     }
     title = name.title().replace("_", "") + "Op"
-    ours = cast(type[_WindowOp], type(title, (base,), fields | constants))
-    for known in vars(stock).values():
-        if isinstance(known, type) and getattr(known, "name", None) == ours.name:
-            return replaces(known)(ours)
-    return irdl_op_definition(ours)
+    ours = cast(type[_ProductOp], type(title, (base,), fields | constants))
+    return replaces(_STOCK[ours.name])(ours) if ours.name in _STOCK else irdl_op_definition(ours)
 
 
-WINDOW_OPS = [
-    *(_window_op(_WindowOp, name, SIGNATURE=text) for name, text in _CONVOLUTIONS.items()),
+def _quantized(base: type[_ProductOp], name: str, signature: str) -> type[Operation]:
+    return _define(base, name, SIGNATURE=", , ,".join(signature.rsplit(",", 1)), INPUTS=4)
+
+
+TABULATED_OPS = [
+    _define(_ProductOp, "mmt4d", SIGNATURE="mnkxyz: m k x z, n k y z, m n x y"),
+    _define(_ProductOp, "batch_mmt4d", SIGNATURE="bmnkxyz: b m k x z, b n k y z, b m n x y"),
+    _quantized(_ProductOp, "quantized_batch_matmul", _BATCH_MATMUL),
+    *(_define(_WindowOp, name, SIGNATURE=text) for name, text in _CONVOLUTIONS.items()),
+    *(_quantized(_WindowOp, f"{name}_q", _CONVOLUTIONS[name]) for name in _QUANTIZED),
     *(
-        _window_op(_PoolingOp, name, SIGNATURE=text, KIND=kind)
-        for name, (text, kind) in _POOLINGS.items()
+        _define(_PoolingOp, f"pooling_{layout}_{name}", SIGNATURE=text, KIND=kind)
+        for layout, (text, kinds) in _POOLINGS.items()
+        for name, kind in kinds
     ),
 ]

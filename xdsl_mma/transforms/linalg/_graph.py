@@ -305,6 +305,12 @@ class Tensor:
         return dict(zip(self.counters, indices, strict=True))
 
 
+def contraction_of(tensor: Tensor) -> Contraction | None:
+    """The contraction whose sums `tensor` holds, if it is such a tensor."""
+    reduction = tensor.body.reduction if isinstance(tensor.body, Reduced) else None
+    return reduction if isinstance(reduction, Contraction) else None
+
+
 @dataclass(eq=False, repr=False)
 class Store:
     """Where a tensor is kept: `indices` are in terms of the tensor's counters."""

@@ -14,6 +14,7 @@ from xdsl_mma.transforms.linalg._graph import (
     Reduction,
     Store,
     Tensor,
+    contraction_of,
 )
 from xdsl_mma.transforms.linalg._host import Host
 from xdsl_mma.transforms.linalg._loops import (
@@ -75,8 +76,7 @@ def in_order(roots: Iterable[Tensor]) -> list[Tensor]:
                 pending.append(read.tensor)
     depths: dict[Tensor, int] = {}
     for tensor in sorted(found, key=lambda tensor: tensor.serial):
-        body = tensor.body
-        contracts = isinstance(body, Reduced) and isinstance(body.reduction, Contraction)
+        contracts = contraction_of(tensor) is not None
         depths[tensor] = contracts + max((depths[r.tensor] for r in tensor.reads), default=0)
     return sorted(depths, key=depths.__getitem__)
 

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import (
     IntegerType,
     ShapedType,
     Signedness,
+    VectorType,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -38,8 +39,12 @@ from xdsl_mma.transforms.linalg._memory import Reference
 from xdsl_mma.transforms.linalg._reductions import bits
 from xdsl_mma.transforms.tile._index import Index
 
+VECTORS_APART = "vectors work on memrefs, in a function without tensors or linalg ops"
+
 
 def check_element(op: Operation, type: Attribute) -> None:
+    if isinstance(type, VectorType):
+        raise error(op, f"{op.name}: cannot compute with {type} here; {VECTORS_APART}")
     signless = isinstance(type, IntegerType) and type.signedness.data == Signedness.SIGNLESS
     if not (signless or isinstance(type, AnyFloat | IndexType)):
         raise error(op, f"{op.name}: cannot compute with {type}; use a float or a signless integer")

@@ -20,12 +20,26 @@ from xdsl_mma.transforms.linalg._graph import (
     Guarded,
     Reduced,
     Tensor,
+    contraction_of,
     dependencies,
     is_zero,
     number,
     walk,
 )
-from xdsl_mma.transforms.linalg._loops import ZERO, Indices, Loop, bind, counters, moving, sizes
+from xdsl_mma.transforms.linalg._loops import (
+    ZERO,
+    Indices,
+    Loop,
+    bind,
+    ceil_divide,
+    counters,
+    digits,
+    moving,
+    product,
+    sizes,
+)
+from xdsl_mma.transforms.linalg._views import guarded
+from xdsl_mma.transforms.tile._index import Index
 
 COMBINERS: dict[str, tuple[str, float]] = {
     "arith.addf": ("add", -0.0),
@@ -48,6 +62,12 @@ COMBINERS: dict[str, tuple[str, float]] = {
 
 _SUMS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 _WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp")
+
+_PART = 4096
+"""How many steps of a long fold one block takes, if there are too few rows to fill a GPU."""
+_FEW_ROWS = 1024
+
+_Loops = tuple[Loop, ...]
 
 
 def bits(type: Attribute) -> int:
@@ -83,7 +103,7 @@ class Reducer:
     def reduce(
         self,
         op: Operation,
-        outputs: Sequence[tuple[Loop, ...]],
+        outputs: Sequence[_Loops],
         loops: Sequence[Loop],
         states: Sequence[Carried],
         initial: Sequence[Expr],
@@ -114,35 +134,80 @@ class Reducer:
     def _unordered(
         self,
         op: Operation,
-        kept: tuple[Loop, ...],
-        summed: tuple[Loop, ...],
+        kept: _Loops,
+        summed: _Loops,
         combiner: str,
         term: Expr,
         initial: Expr,
     ) -> Tensor:
-        reduction = self._contraction(op, moving(kept), summed, combiner, term)
-        wide = _wide(term.type) if reduction or combiner == "arith.addf" else term.type
-        if reduction is None:
-            state = Carried(wide)
-            step = Apply(wide, combiner, (state, _resized(term, wide)))
-            start = neutral(combiner, wide)
-            reduction = Fold(op, moving(kept), summed, (state,), (start,), (step,), combiner)
-        total = Tensor(op, kept, Reduced(wide, reduction))[counters(kept)]
-        if not (isinstance(reduction, Contraction) and is_zero(initial)):
-            total = Apply(wide, combiner, (_resized(initial, wide), total))
+        total = None
+        if term.type == i32 and combiner == "arith.addi":
+            total = self._without_zero_points(op, kept, summed, term)
+        total = total or self._total(op, kept, summed, combiner, term)
+        is_product = isinstance(total, Element) and contraction_of(total.tensor)
+        if not (is_product and is_zero(initial)):
+            total = Apply(total.type, combiner, (_resized(initial, total.type), total))
         return Tensor(op, kept, _resized(total, term.type))
+
+    def _total(
+        self, op: Operation, kept: _Loops, summed: _Loops, combiner: str, term: Expr
+    ) -> Expr:
+        """All terms combined, at a point of `kept`. Sums come in a type of 32 bits or more."""
+        if (found := self._contraction(op, moving(kept), summed, combiner, term)) is not None:
+            return Tensor(op, kept, Reduced(found.type, found))[counters(kept)]
+        term = _resized(term, _wide(term.type)) if combiner == "arith.addf" else term
+        rows, steps = product(sizes(kept)), product(sizes(summed))
+        if rows.high <= _FEW_ROWS and not steps.terms and steps.constant >= 16 * _PART:
+            parts, within = Loop.over(ceil_divide(steps, _PART)), Loop.over(Index(_PART))
+            place = parts.counter * _PART + within.counter
+            terms = Tensor(op, kept + summed, term)[counters(kept) + digits(place, sizes(summed))]
+            term = guarded([steps - 1 - place], terms, neutral(combiner, term.type))
+            term, summed = _fold(op, (*kept, parts), (within,), combiner, term), (parts,)
+        return _fold(op, kept, summed, combiner, term)
+
+    def _without_zero_points(
+        self, op: Operation, kept: _Loops, summed: _Loops, term: Expr
+    ) -> Expr | None:
+        """The sum of `(a + p) * (b + q)` for bytes `a` and `b`, which tensor cores can multiply.
+
+        It is `sum(a * b) + q * sum(a) + p * sum(b + q)`, also where the integers wrap around.
+        """
+        if (factors := _operands_of(term, "arith.muli")) is None:
+            return None
+        (a, p), (b, q) = (self._shifted(factor, summed) for factor in factors[:2])
+        if (a, b) == factors[:2] or any(bits(self._narrowest(x).value.type) > 8 for x in (a, b)):
+            return None
+        total = self._total(op, kept, summed, "arith.addi", Apply(i32, "arith.muli", (a, b)))
+        for shift, other in ((q, a), (p, factors[1])):
+            if shift is not None:
+                used = dependencies(other)
+                own = tuple(loop for loop in kept if loop.counter in used)
+                sums = _fold(op, own, summed, "arith.addi", other)
+                total = Apply(i32, "arith.addi", (total, Apply(i32, "arith.muli", (shift, sums))))
+        return total
+
+    def _shifted(self, factor: Expr, summed: _Loops) -> tuple[Expr, Expr | None]:
+        """`factor` as a value, and a number added to it that is the same in all of the sum."""
+        for name in ("arith.addi", "arith.subi"):
+            found = _operands_of(factor, name)
+            if found is not None and dependencies(found[1]).isdisjoint(counters(summed)):
+                value, shift, _ = found
+                if _is_constant_zero(shift):
+                    return value, None
+                return value, Apply(i32, name, (number(0, i32), shift))
+        return factor, None
 
     def _contraction(
         self,
         op: Operation,
-        kept: tuple[Loop, ...],
-        summed: tuple[Loop, ...],
+        kept: _Loops,
+        summed: _Loops,
         combiner: str,
         term: Expr,
     ) -> Contraction | None:
         if combiner not in _SUMS or not isinstance(term.type, AnyFloat | IntegerType):
             return None
-        found = _product(term, _SUMS[combiner])
+        found = _operands_of(term, _SUMS[combiner])
         if found is None:
             return None
         left, right, is_written_out = found
@@ -161,6 +226,10 @@ class Reducer:
         if rows and kept[-1] == rows[-1]:
             left, right, rows, columns = right, left, columns, rows
         factors = self._narrowest(left), self._narrowest(right)
+        if isinstance(first := factors[0].value, Element):
+            # Siblings pair their loops by position, whatever order each op lists them in.
+            axes = {index: axis for axis, index in enumerate(first.indices)}
+            summed = tuple(sorted(summed, key=lambda loop: axes.get(loop.counter, -1)))
         return Contraction(
             op, batch + rows + columns, summed, batch, rows, columns, factors, _wide(term.type)
         )
@@ -206,6 +275,19 @@ class Reducer:
         return inner
 
 
+def _fold(op: Operation, kept: _Loops, summed: _Loops, combiner: str, term: Expr) -> Expr:
+    state, start = Carried(term.type), neutral(combiner, term.type)
+    step = Apply(term.type, combiner, (state, term))
+    fold = Fold(op, moving(kept), summed, (state,), (start,), (step,), combiner)
+    return Tensor(op, kept, Reduced(term.type, fold))[counters(kept)]
+
+
+def _is_constant_zero(expr: Expr) -> bool:
+    while isinstance(expr, Apply) and expr.name in _WIDENINGS:
+        expr = expr.operands[0]
+    return is_zero(expr)
+
+
 def _combined(state: Carried, step: Expr) -> tuple[str, Expr] | None:
     """`combiner, term` if `step` is `combiner(state, term)`, for a term that reads no state."""
     if not isinstance(step, Apply):
@@ -219,11 +301,11 @@ def _combined(state: Carried, step: Expr) -> tuple[str, Expr] | None:
     return None if any(isinstance(e, Carried) for e, _ in walk([term])) else (combiner, term)
 
 
-def _product(term: Expr, multiply: str) -> tuple[Expr, Expr, bool] | None:
-    """The factors of `term`, and whether it multiplies them itself or reads their product."""
+def _operands_of(term: Expr, name: str) -> tuple[Expr, Expr, bool] | None:
+    """The operands of the op `name` that gives `term`, and whether it is in no other tensor."""
     holder: Tensor | None = None
     at: Indices = ()
-    while not (isinstance(term, Apply) and term.name == multiply):
+    while not (isinstance(term, Apply) and term.name == name):
         if isinstance(term, Apply) and term.name == "arith.extf":
             term = term.operands[0]
         elif isinstance(term, Element) and not term.tensor.pinned:

@@ -21,6 +21,7 @@ from xdsl_mma.transforms.linalg._graph import (
     Reduction,
     Store,
     Tensor,
+    contraction_of,
     position,
 )
 from xdsl_mma.transforms.linalg._grouping import MOST_CONTRACTIONS, in_order
@@ -48,17 +49,12 @@ def sink_slices(stores: Sequence[Store]) -> list[Store]:
             for read in tensor.reads:
                 binding = {} if isinstance(tensor.body, Reduced) else piece.binding
                 boxes[read.tensor][_box(read.tensor, bind(read.indices, binding))] = None
-    if not any(_contraction(tensor) and pieces[tensor][0].box for tensor in tensors):
+    if not any(contraction_of(tensor) and pieces[tensor][0].box for tensor in tensors):
         return list(stores)
     graph = _Graph()
     for tensor in tensors:
         graph.add(tensor, pieces[tensor])
     return [replace(store, tensor=graph.versions[store.tensor][_WHOLE]) for store in stores]
-
-
-def _contraction(tensor: Tensor) -> Contraction | None:
-    reduction = tensor.body.reduction if isinstance(tensor.body, Reduced) else None
-    return reduction if isinstance(reduction, Contraction) else None
 
 
 def _box(tensor: Tensor, indices: Indices) -> _Box:
@@ -68,14 +64,14 @@ def _box(tensor: Tensor, indices: Indices) -> _Box:
         for axis, (index, size) in enumerate(zip(indices, tensor.shape))
         if not size.terms
         and 0 <= index.low <= index.high < size.constant
-        and index.low % _ALIGNMENT == 0
+        and (index.low % _ALIGNMENT == 0 or not index.terms)
         and index.high - index.low + 1 < size.constant
     )
 
 
 def _can_cut(tensor: Tensor, boxes: Sequence[_Box]) -> bool:
     """Whether it is no more work to compute each box by itself."""
-    is_fold = isinstance(tensor.body, Reduced) and not _contraction(tensor)
+    is_fold = isinstance(tensor.body, Reduced) and not contraction_of(tensor)
     if tensor.pinned or is_fold or _WHOLE in boxes:
         return False
     shares = (prod(size / tensor.shape[axis].constant for axis, _, size in box) for box in boxes)
@@ -101,7 +97,7 @@ class _Graph:
         self._reductions: dict[Reduction, Reduction] = {}
 
     def add(self, tensor: Tensor, pieces: Sequence[_Piece]) -> None:
-        is_cut = _contraction(tensor) or any(
+        is_cut = contraction_of(tensor) or any(
             _WHOLE not in self.versions[read.tensor] for read in tensor.reads
         )
         if is_cut and pieces[0].box:

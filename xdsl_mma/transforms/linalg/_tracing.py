@@ -37,7 +37,7 @@ from xdsl_mma.transforms.linalg._graph import (
 from xdsl_mma.transforms.linalg._host import Host
 from xdsl_mma.transforms.linalg._loops import ONE, ZERO, Indices, flatten, product
 from xdsl_mma.transforms.linalg._memory import Memory, Rearranged, Subview
-from xdsl_mma.transforms.linalg._operands import Values, check_element
+from xdsl_mma.transforms.linalg._operands import VECTORS_APART, Values, check_element
 from xdsl_mma.transforms.linalg._structured import Computations
 from xdsl_mma.transforms.linalg._views import Window, define
 from xdsl_mma.transforms.tile._index import Index
@@ -333,4 +333,6 @@ class _Tracer:
 
 def _unsupported(op: Operation) -> Exception:
     advice = "unroll or remove the control flow" if op.regions else "spell it as a linalg.generic"
+    if op.dialect_name() in ("vector", "gpu", "nvgpu"):
+        advice = VECTORS_APART
     return error(op, f"{op.name} is not supported in a function of linalg ops; {advice}")
