@@ -105,11 +105,11 @@ def without_gpu(target: str, cases: list[Case]) -> None:
 
 
 def simulate(target: str, case: Case, multiply: dict[str, Any]) -> list[Any]:
-    """Four tiles, and three laps of the ring."""
+    """Four tiles for two multiprocessors, and three laps of the ring."""
     (m, n, k), stages = multiply["tile"], multiply["a"]["stages"]
     small = Case(2 * m, 2 * n, 3 * stages * k, case.gelu)
     schedule = {"tile": (m, n, k), "warps": int(np.prod(multiply["warps"])), "stages": stages}
-    program = xdsl_mma.compile(small.source(), target=target, split_k=1, **schedule)
+    program = xdsl_mma.compile(small.source(), target, split_k=1, multiprocessors=2, **schedule)
     random, report = np.random.default_rng(0), Report()
     arrays = [random.normal(size=shape).astype(np.float16) for shape in small.shapes()]
     (got,) = program._runner.run(arrays, "cpu", report)
@@ -154,7 +154,7 @@ def contenders(gpu: Gpu, target: str, case: Case, device: str) -> dict[str, Call
 
     torch.manual_seed(0)
     arrays = [torch.randn(shape, device=device, dtype=torch.float16) for shape in case.shapes()]
-    program = xdsl_mma.compile(case.source(), target=target)
+    program = xdsl_mma.compile(case.source(), **gpu.options | {"target": target})
     found = {
         OURS: lambda: program.run(*arrays)[0],
         "PyTorch eager" if case.gelu else "cuBLAS": lambda: layer(*arrays),

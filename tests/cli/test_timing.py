@@ -80,6 +80,7 @@ def test_tune_records_the_fastest_for_compile(cli, gpu, moves):
     gpu.duration_ms = lambda text: 1.0 if text == fastest else 2.0
     assert "1000.0 us on Mock GPU with --tile 32,32,64" in cli("tune", "matmul.mlir").words
     record = "matmul.mlir.tuning.json"
+    assert json.loads(Path(record).read_text())["options"]["multiprocessors"] == 108
     assert xdsl_mma.compile(Path("matmul.mlir"), tuning=record).kernels[0].text == fastest
     assert cli("compile", "matmul.mlir", "--tuning", record).out.strip() == fastest.strip()
     assert "another source" in cli("compile", "tile.mlir", "--tuning", record, status=1).err

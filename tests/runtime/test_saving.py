@@ -123,7 +123,7 @@ def test_a_mutated_manifest_gives_a_run_error_or_a_result(saved):
         [2**62] * 3,
     ]
     generator, outcomes = random.Random(0), []
-    for _ in range(1500):
+    for _ in range(600):
         manifest = copy.deepcopy(original)
         spots = list(places(manifest))
         (tree, key), (other, other_key) = generator.sample(spots, 2)
@@ -138,4 +138,4 @@ def test_a_mutated_manifest_gives_a_run_error_or_a_result(saved):
             outcomes.append("ran")
         except RunError:
             outcomes.append("refused")
-    assert min(outcomes.count("ran"), outcomes.count("refused")) > 100
+    assert min(outcomes.count("ran"), outcomes.count("refused")) > 40

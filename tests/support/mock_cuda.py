@@ -22,6 +22,7 @@ SHIM = """
 void *(*look_up)(const char *);
 int cuGetProcAddress_v2(const char *name, void **found, int version, long flags, int *status) {
   *found = look_up(name);
+  if (status) *status = !*found;
   return 0;
 }
 int succeed(void) { return 0; }
@@ -74,7 +75,7 @@ class MockDriver:
     """Each method is the driver's function of that name, and may return an error code."""
 
     def __init__(self, capability):
-        self.capability = capability
+        self.capability, self.multiprocessors = capability, 108
         self.calls, self.streams, self.problems = [], [], []
         self.memory, self.objects, self.contexts = {}, [None], []
         self.graph = None
@@ -131,7 +132,8 @@ class MockDriver:
 
     def cuDeviceGetAttribute(self, value, attribute, device):
         shared = {90: 227, 80: 163}.get(self.capability, 99) << 10
-        value[0] = {75: self.capability // 10, 76: self.capability % 10, 97: shared}[attribute]
+        major, minor = divmod(self.capability, 10)
+        value[0] = {16: self.multiprocessors, 75: major, 76: minor, 97: shared}[attribute]
 
     def cuDevicePrimaryCtxRetain(self, context, device):
         context[0] = CONTEXT
@@ -185,7 +187,7 @@ class MockDriver:
 
         size, (interleave, swizzle, _, fill) = {0: 1, 1: 2, 2: 4, 4: 8}[kind], modes
         dims, strides, box = dims[:rank], strides[: rank - 1], box[:rank]
-        assert ctypes.addressof(map.contents) % 64 == 0 and base % 16 == 0
+        assert ctypes.addressof(map.contents) % 128 == 0 and base % 16 == 0
         assert min(dims) > 0 and not any(stride % 16 for stride in strides)
         assert (steps[:rank], interleave, fill) == ([1] * rank, 0, 0)
         array = np.ndarray(dims[::-1], f"u{size}", self.bytes_from(base), 0, (*strides[::-1], size))
@@ -238,6 +240,8 @@ ENTRY_POINTS = {name: _entry_point(name) for name in SIGNATURES}
 
 @CFUNCTYPE(c_void_p, c_char_p)
 def _look_up(name):
+    if name == b"cuGetProcAddress":
+        return ctypes.cast(load_shim().cuGetProcAddress_v2, c_void_p).value
     return ctypes.cast(ENTRY_POINTS.get(name.decode()), c_void_p).value
 
 

@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
     module = read_module(arguments.file)
     options = compile_options(arguments, module)
     with suppress(NoDeviceError):
-        options = {"target": gpus()[0].target} | options
+        options = gpus()[0].options | options
     program = xdsl_mma.compile(module, **options)
     if program._manifest.language != "ptx":
         raise RunError(f"bench is for NVIDIA targets; for {program.target}, try `xdsl-mma explain`")

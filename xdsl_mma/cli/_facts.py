@@ -48,7 +48,7 @@ def _facts(kernel: Kernel, launch: Launch, gpu: Gpu) -> Facts:
     grid = facts["grid"]
     if gpu.language == "ptx" and None not in grid and 0 < 2 * prod(grid) <= gpu.multiprocessors:
         facts["notes"].append(
-            f"the problem is small: {_counted(prod(grid), 'block')} for the "
+            f"only {_counted(prod(grid), 'block')} for the "
             f"{gpu.multiprocessors} multiprocessors of a typical {gpu.name} GPU"
         )
     return facts

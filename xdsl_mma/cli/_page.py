@@ -12,7 +12,7 @@ from xdsl_mma.cli._pictures import add, figures
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #8881; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 73rem; margin: 2rem auto; padding: 0 1rem; }
 h1, h2, td { overflow-wrap: anywhere; }
 h2 { border-bottom: 1px solid var(--line); margin-top: 2.5rem; }
 th { text-align: left; vertical-align: top; padding-right: 1.5rem; white-space: nowrap; }

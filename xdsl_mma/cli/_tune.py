@@ -107,7 +107,7 @@ class _Search:
 
 def main(arguments: Namespace) -> int:
     module = read_module(arguments.file)
-    options = {"target": gpus()[0].target} | compile_options(arguments, module)
+    options = gpus()[0].options | compile_options(arguments, module)
     path = arguments.output or Path(
         f"{'stdin' if arguments.file == '-' else arguments.file}.tuning.json"
     )

@@ -40,12 +40,18 @@ class Gpu:
     capability: int
     """The compute capability, times ten."""
     shared_bytes: int
+    multiprocessors: int
 
     @property
     def target(self) -> str:
         """The best target to compile for."""
         usable = (name for least, name in _TARGETS.items() if least <= self.capability)
         return "sm_90a" if self.capability == 90 else next(usable, f"sm_{self.capability}")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of `compile` that suit it."""
+        return {"target": self.target, "multiprocessors": self.multiprocessors}
 
     @cached_property
     def context(self) -> Any:
@@ -99,16 +105,17 @@ def _search() -> tuple[Gpu, ...] | str:
 
 def _describe(ordinal: int) -> Gpu:
     device, attributes = call("cuDeviceGet", ordinal), bindings().CUdevice_attribute
-    major, minor, shared_bytes = (
+    major, minor, *resources = (
         call("cuDeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
         for name in (
             "COMPUTE_CAPABILITY_MAJOR",
             "COMPUTE_CAPABILITY_MINOR",
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+            "MULTIPROCESSOR_COUNT",
         )
     )
     name = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
-    return Gpu(ordinal, name, 10 * major + minor, shared_bytes)
+    return Gpu(ordinal, name, 10 * major + minor, *resources)
 
 
 def gpu_for(manifest: Manifest) -> Gpu:

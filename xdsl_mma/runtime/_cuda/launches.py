@@ -5,7 +5,7 @@ is gone.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from xdsl_mma.runtime._manifest import Parameter, TensorMapParameter
 from xdsl_mma.runtime._staging import constant_bytes
 
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+_MAP_BYTES = 128
 
 
 @cache
@@ -39,24 +40,41 @@ def constant_address(_gpu: Gpu, contents: str, size: int) -> int:
     return int(address)
 
 
+@cache
+def _encoder() -> Callable[..., int]:
+    """The bindings' own wrapper puts the map at any multiple of 16 bytes; `cuda.h` forbids that."""
+    address = call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0)
+    if not address:
+        raise RunError("this CUDA driver has no tensor maps; they need CUDA 12.0 or newer")
+    pointer, enum = ctypes.c_void_p, ctypes.c_int
+    parameters = pointer, enum, ctypes.c_uint32, *[pointer] * 5, *[enum] * 4
+    return ctypes.CFUNCTYPE(enum, *parameters)(int(address))
+
+
 @lru_cache(maxsize=1024)
 def _tensor_map(address: int, region: Region, box: tuple[int, ...], swizzle_bytes: int) -> Any:
     """Loads and stores only move bits, so an unsigned type of the right width serves for all."""
     cuda, bits, (shape, strides) = bindings(), ELEMENTS[region.type].bits, region.layout
-    return call(
-        "cuTensorMapEncodeTiled",
+    room = ctypes.create_string_buffer(2 * _MAP_BYTES)
+    encoded = (ctypes.c_char * _MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % _MAP_BYTES)
+    wide, narrow = ctypes.c_uint64 * len(shape), ctypes.c_uint32 * len(shape)
+    status = _encoder()(
+        encoded,
         getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
         len(shape),
         address,
-        [cuda.cuuint64_t(size) for size in shape[::-1]],
-        [cuda.cuuint64_t(stride * bits // 8) for stride in strides[-2::-1] or (0,)],
-        [cuda.cuuint32_t(size) for size in box[::-1]],
-        [cuda.cuuint32_t(1) for _ in shape],
+        wide(*shape[::-1]),
+        wide(*(stride * bits // 8 for stride in strides[-2::-1])),
+        narrow(*box[::-1]),
+        narrow(*(1 for _ in shape)),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[swizzle_bytes]}"),
         cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
+    if status:
+        raise failure("cuTensorMapEncodeTiled", cuda.CUresult(status))
+    return encoded
 
 
 class Launches:
@@ -83,7 +101,7 @@ class Launches:
         if isinstance(parameter, TensorMapParameter):
             encoded = _tensor_map(number, value, parameter.box, parameter.swizzle_bytes)
             self._values.append(encoded)
-            return encoded.getPtr()
+            return ctypes.addressof(encoded)
         # The driver reads only as many of the low bytes as the parameter has.
         self._values.append(word := ctypes.c_uint64(number))
         return ctypes.addressof(word)
