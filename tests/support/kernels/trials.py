@@ -9,15 +9,18 @@ import re
 import sys
 import time
 import traceback
+import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from random import Random
 
 from support.kernels.programs import RandomProgram, Recipe, random_program
 
 import xdsl_mma
 from xdsl_mma._diagnostics import collect_remarks
+from xdsl_mma.hardware._gpus import describe
+from xdsl_mma.runtime._machine_code import validate
 from xdsl_mma.transforms import ConvertVectorToGpuPass
 
 _TYPES = [("f16", "f32")] * 6 + [("f16", "f16")] * 4 + [("i8", "i32")] * 3
@@ -58,14 +61,13 @@ class Trial:
         return f"seed {self.seed}, entered as {self.entry}, {self.recipe}"
 
     def program(self, target: str) -> RandomProgram:
-        if self.entry != "subgroups":
-            return self._sequential
-        size = 8 if target == "lavapipe" else 32
-        return random_program(self.seed, replace(self.recipe, subgroup_size=size))
-
-    @cached_property
-    def _sequential(self) -> RandomProgram:
-        return random_program(self.seed, self.recipe)
+        """For lavapipe, whose matrices have half the sides, the shapes are halved too."""
+        recipe = self.recipe
+        if target == "lavapipe":
+            recipe = replace(recipe, shape=tuple(-(-size // 2) for size in recipe.shape))
+        if self.entry == "subgroups":
+            recipe = replace(recipe, subgroup_size=describe(target).subgroup_size)
+        return random_program(self.seed, recipe)
 
     def module(self, target: str):
         """What the compiler is given. lavapipe has no warps of 32 lanes for `nvgpu`."""
@@ -79,12 +81,14 @@ class Trial:
 
     def run(self, target: str) -> bool:
         """Fails if a result is wrong. Says whether tensor cores were used."""
-        program, size = self.program(target), 8 if target == "lavapipe" else 32
+        program, size = self.program(target), describe(target).subgroup_size
         expected = program.results(partial(xdsl_mma.interpret, program.text, subgroup_size=size))
         instruction = self.instruction if target == self.target else None
-        compiled = xdsl_mma.compile(
-            self.module(target), target=target, instruction=instruction, allow_tf32=self.allow_tf32
-        )
+        keywords = {"target": target, "instruction": instruction, "allow_tf32": self.allow_tf32}
+        with warnings.catch_warnings(action="ignore", category=xdsl_mma.Remark):
+            compiled = xdsl_mma.compile(self.module(target), **keywords)
+        for kernel in compiled.kernels:
+            validate(kernel, target)
         program.compare(program.results(partial(compiled.run, device="cpu")), expected)
         return any(_MULTIPLY.search(kernel.text) for kernel in compiled.kernels)
 

@@ -6,17 +6,14 @@ from xdsl.dialects import vector as stock
 from xdsl.dialects.builtin import MemRefType, VectorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import (
-    AffineBinaryOpExpr,
-    AffineBinaryOpKind,
-    AffineConstantExpr,
     AffineDimExpr,
-    AffineExpr,
     AffineMap,
 )
 
 from xdsl_mma.dialects import vector
 from xdsl_mma.dialects.vector._masks import is_masked
 from xdsl_mma.transforms._values import constant_value, element_of, shape_of
+from xdsl_mma.transforms.kernel._layouts import with_strides
 from xdsl_mma.transforms.kernel._views import memref_type
 
 
@@ -151,20 +148,6 @@ def stays_in_bounds(op: Transfer) -> bool:
     return True
 
 
-def _slope(expr: AffineExpr, dim: int) -> int | None:
-    """What one step along `dim` adds to `expr`, if that is always the same."""
-    if dim not in expr.used_dims():
-        return 0
-    if not isinstance(expr, AffineBinaryOpExpr):
-        return 1
-    left, right = _slope(expr.lhs, dim), _slope(expr.rhs, dim)
-    if left is None or right is None:
-        return None
-    if expr.kind == AffineBinaryOpKind.Mul and isinstance(expr.rhs, AffineConstantExpr):
-        return left * expr.rhs.value
-    return left + right if expr.kind == AffineBinaryOpKind.Add else None
-
-
 @dataclass(frozen=True)
 class Access:
     """A matrix in a memref, read or written whole by `op`."""
@@ -194,13 +177,8 @@ class Access:
     @property
     def strides(self) -> tuple[int | None, ...]:
         """From row to row and from column to column, in elements; None where not static."""
-        memory = memref_type(self.op.source)
-        known = memory.get_strides()
-        if known is None:
-            place = memory.get_affine_map().results
-            known = [
-                _slope(place[0], d) if len(place) == 1 else None for d in range(len(memory.shape))
-            ]
+        memory = with_strides(memref_type(self.op.source))
+        known = memory.get_strides() or [None] * len(memory.shape)
         return tuple(0 if dim is None else known[dim] for dim in self.dims)
 
     def is_contiguous(self, axis: int) -> bool:

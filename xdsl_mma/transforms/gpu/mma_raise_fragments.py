@@ -11,6 +11,7 @@ from xdsl.rewriter import Rewriter
 from xdsl_mma.dialects import gpu, tile, vector
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._values import erase_unused
 from xdsl_mma.transforms.gpu._matching import matmul
 from xdsl_mma.transforms.gpu._meaning import (
     Placement,
@@ -89,3 +90,4 @@ class MmaRaiseFragmentsPass(Stage):
                     new = _raise(emit, old, types)
                     types[new] = types[old.results[0]]
                     Rewriter.replace_op(old, [], [new])
+            erase_unused(kernel)

@@ -12,6 +12,7 @@ from xdsl.traits import SymbolTable
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms.kernel._layouts import spell_strides
 
 __all__ = ["MmaSelectFunctionPass"]
 
@@ -47,6 +48,7 @@ class MmaSelectFunctionPass(Stage):
         for inner in list(op.ops):
             Rewriter.erase_op(inner, safe_erase=False)
         op.body.block.add_ops(kept)
+        spell_strides(op)
 
     def _choose(self, module: ModuleOp) -> _Function:
         functions = [f for f in _functions(module) if f.body.blocks]

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from math import prod
 
-from xdsl.dialects.builtin import bf16, f8E4M3FN, f8E5M2, f16, f32, i8, i32
+from xdsl.dialects.builtin import IntegerType, VectorType, bf16, f8E4M3FN, f8E5M2, f16, f32, i8, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from xdsl_mma._diagnostics import error, remark
-from xdsl_mma.dialects import tile, vector
+from xdsl_mma.dialects import arith, tile, vector
 from xdsl_mma.hardware import _selection as selection
 from xdsl_mma.hardware._atoms import BITS, Atom, Types
 from xdsl_mma.hardware._distribution import power_of_two_above
@@ -42,6 +42,7 @@ _ELEMENTS: dict[str, Attribute] = {
     "s8": i8, "u8": i8, "s32": i32,
 }  # fmt: skip
 _NAMES = {element: name for name, element in reversed(_ELEMENTS.items())}
+_NIBBLE = IntegerType(4)
 _ELEMENTS_PER_THREAD = 8
 _MOST_PLAIN_THREADS = 256
 
@@ -54,6 +55,19 @@ class MmaSelectInstructionsPass(TileStage):
 
     def _apply(self, launch: Launch, gpu: Gpu) -> None:
         _Selection(launch, gpu, self).run()
+
+
+def _in_bytes(value: SSAValue) -> SSAValue:
+    """The same numbers, by way of i8 if they come from i4: shared memory holds whole bytes."""
+    op, emit = value.owner, after_definition(value)
+    if element_of(value) == _NIBBLE:
+        return emit(arith.ExtSIOp(value, VectorType(i8, shape_of(value))))
+    if not (isinstance(op, Operation) and op.name in EXTENSIONS):
+        return value
+    if element_of(op.operands[0]) != _NIBBLE or element_of(value) == i8:
+        return value
+    narrow = emit(op.create(operands=op.operands, result_types=[VectorType(i8, shape_of(value))]))
+    return emit(op.create(operands=[narrow], result_types=[value.type]))
 
 
 def _narrowest(value: SSAValue) -> tuple[SSAValue, str]:
@@ -83,6 +97,8 @@ class _Selection:
         kernel, gpu = self.launch.kernel, self.gpu
         selection.families(gpu, self.options)
         products = [op for op in kernel.walk() if isinstance(op, vector.ContractionOp)]
+        for op in products:
+            op.operands = [_in_bytes(op.lhs), _in_bytes(op.rhs), op.acc]
         atoms = {op: self._atoms(op) for op in products}
         warps = self.options.warps or self._warps(atoms)
         if warps * gpu.subgroup_size > gpu.max_threads:

@@ -1,0 +1,67 @@
+"""Kinds of vector and matrix kernels that the random ones leave out."""
+
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import xdsl_mma
+
+MAPS = ", ".join(f"affine_map<(m, n, k) -> ({dims})>" for dims in ("m, k", "n, k", "m, n"))
+PRODUCT = f'{{indexing_maps = [{MAPS}], iterator_types = ["parallel", "parallel", "reduction"]}}'
+
+
+def compiled(text, target="sm_80", **keywords):
+    with warnings.catch_warnings(action="ignore", category=xdsl_mma.Remark):
+        return xdsl_mma.compile(text, target=target, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("layout", "view"),
+    [
+        ("(i, j) -> (i, j)", np.s_[:]),
+        ("(i, j) -> (i * 24 + j)", np.s_[:, :16]),
+        ("(i, j) -> ((i * 12 + j) * 2)", np.s_[:, ::2]),
+        ("(i, j)[s] -> (i * 24 + j + s)", np.s_[:, 3:19]),
+    ],
+)
+def test_an_affine_layout_is_read_as_strides(layout, view):
+    memory = f"memref<8x8xf32, affine_map<{layout}>>"
+    program = compiled(f"""
+    func.func @f(%x: {memory}) -> vector<8x8xf32> {{
+      %0 = arith.constant 0 : index
+      %pad = arith.constant 0.0 : f32
+      %v = vector.transfer_read %x[%0, %0], %pad : {memory}, vector<8x8xf32>
+      return %v : vector<8x8xf32>
+    }}""")
+    x = np.arange(8 * 24, dtype=np.float32).reshape(8, 24)[view][:, :8]
+    x = x.copy() if layout.endswith("(i, j)") else x
+    np.testing.assert_array_equal(program.run(x)[0], x)
+
+
+def test_a_tiled_layout_is_refused():
+    memory = "memref<8xf32, affine_map<(i) -> (i floordiv 4 + i mod 4 * 2)>>"
+    text = f"""func.func @f(%x: {memory}, %i: index) -> f32 {{
+      %v = memref.load %x[%i] : {memory}
+      return %v : f32
+    }}"""
+    with pytest.raises(xdsl_mma.CompileError, match=r":1:1: .* layout of strides"):
+        compiled(text)
+
+
+@pytest.mark.parametrize("extension", [None, "extsi", "extui"])
+def test_nibbles_multiply_on_tensor_cores(extension):
+    tile, wide, sums = "vector<16x32xi4>", "vector<16x32xi32>", "vector<16x16xi32>"
+    factor, type = ("%wide", wide) if extension else ("%a", tile)
+    program = compiled(f"""
+    func.func @f(%a: {tile}, %c: {sums}) -> {sums} {{
+      %wide = arith.{extension or "extsi"} %a : {tile} to {wide}
+      %d = vector.contract {PRODUCT} {factor}, {factor}, %c : {type}, {type} into {sums}
+      return %d : {sums}
+    }}""")
+    assert "mma.sync" in program.kernels[0].text
+    a, c = np.random.default_rng(0).integers(-8, 8, (16, 32)), np.ones((16, 16), np.int32)
+    numbers = a % 16 if extension == "extui" else a
+    (d,) = program.run(a.astype(ml_dtypes.int4), c)
+    np.testing.assert_array_equal(d, numbers @ numbers.T + 1)
