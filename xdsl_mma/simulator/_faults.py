@@ -35,11 +35,8 @@ class KernelFault(Exception):
 
 
 class Violation(Exception):
-    """A fault of a running instruction, to which the scheduler adds the place.
+    """A fault of a running instruction. `thread` is a number within the cluster."""
 
-    `thread` is a number within the cluster. `rival` is the time of the other access of a race.
-    """
-
-    def __init__(self, kind: Kind, message: str, thread: int, rival: int = 0) -> None:
+    def __init__(self, kind: Kind, message: str, thread: int) -> None:
         self.kind: Kind = kind
-        self.message, self.thread, self.rival = message, int(thread), rival
+        self.message, self.thread = message, int(thread)

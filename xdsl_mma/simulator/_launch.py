@@ -171,7 +171,7 @@ def _bytes(name: str, array: Array) -> Array:
     if not array.size:
         return np.zeros(0, np.uint8)
     size = array.itemsize + sum((n - 1) * stride for n, stride in zip(array.shape, array.strides))
-    first = as_strided(array, (1,), (array.itemsize,)).view(np.uint8)
+    first = array[(slice(1),) * array.ndim + (None,)].reshape(1).view(np.uint8)
     return as_strided(first, (size,), (1,))
 
 

@@ -195,8 +195,8 @@ class SharedMemory:
         self.data = np.zeros(self.pitch * geometry.blocks, np.uint8)
         self.shadow = Shadow(len(self.data) // cell_bytes, geometry, self._place)
         self._patterns: dict[tuple[bytes, bytes, int, bool], _Pattern] = {}
-        self.suspicion: Violation | None = None
-        """A read of unwritten memory. It turns out a race if an unordered write follows."""
+        self.suspicion: tuple[Violation, int] | None = None
+        """A read of unwritten memory, and its line. It may yet turn out to be part of a race."""
         self.on_visit: Callable[[Array, Array, int], None]
         """Is told the offsets, agents and time of an access to another block."""
 
@@ -252,17 +252,18 @@ class SharedMemory:
             self.on_visit(pattern.items * size, threads, self.shadow.clocks.tick())
         return pattern
 
-    def check_written(self, cells: Array, threads: Array, time: int) -> None:
+    def check_written(self, cells: Array, threads: Array) -> None:
         times = self.shadow.times[cells]
         if self.suspicion is None and np.count_nonzero(times) < len(times):
             i = times.argmin()
             message = f"reads {self._place(cells[i])}, which nothing has written"
-            self.suspicion = Violation("uninitialised", message, threads[i], time)
+            line = self.shadow.clocks.timeline.line
+            self.suspicion = Violation("uninitialised", message, threads[i]), line
 
     def load(self, access: Access, atomic: bool = False) -> Array:
         pattern = self._pattern(access)
-        time = self.shadow.read(pattern.cells, pattern.threads, atomic)
-        self.check_written(pattern.cells, pattern.threads, time)
+        self.shadow.read(pattern.cells, pattern.threads, atomic)
+        self.check_written(pattern.cells, pattern.threads)
         return self.data.view(f"V{access.size}")[pattern.items]
 
     def store(self, access: Access, items: Array, kind: int = THREAD) -> None:

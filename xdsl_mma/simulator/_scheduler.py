@@ -29,11 +29,10 @@ class Scheduler:
         try:
             self._run(max_steps, pulse)
         except Violation as violation:
-            suspicion = m.shared.suspicion
-            if not suspicion or violation.rival == suspicion.rival:
+            if not m.shared.suspicion or violation.kind in ("race", "not-waited"):
                 raise self._fault(violation, m.launch.timeline.line) from None
-        if suspicion := m.shared.suspicion:
-            raise self._fault(suspicion, m.launch.timeline.lines[suspicion.rival])
+        if m.shared.suspicion:
+            raise self._fault(*m.shared.suspicion)
 
     def _fault(self, violation: Violation, line: int) -> KernelFault:
         geometry = self._machine.geometry

@@ -187,4 +187,4 @@ class Shadow:
         if clocks.done[agent] < time:
             kind = "race" if is_wgmma else "not-waited"
             message = f"{access} before any wait for {other}"
-        return Violation(kind, message, thread, int(time))
+        return Violation(kind, message, thread)

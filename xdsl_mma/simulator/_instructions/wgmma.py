@@ -129,8 +129,8 @@ class _Operand(NamedTuple):
 
         elements, cells = m.cached((self, descriptor, t.first // m.geometry.pitch), locate)
         agent = m.clocks.first_warpgroup + t.first // WARPGROUP
-        time = shared.shadow.read_async(cells, t, agent, None if m.strict else COPY)
-        shared.check_written(cells, np.broadcast_to(t.first, cells.shape), time)
+        shared.shadow.read_async(cells, t, agent, None if m.strict else COPY)
+        shared.check_written(cells, np.broadcast_to(t.first, cells.shape))
         return decode(shared.data.view(f"u{size}").take(elements), self.type)
 
 
