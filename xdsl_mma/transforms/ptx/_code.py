@@ -195,10 +195,11 @@ class Code:
     def _map(self, opcode: str, columns: Sequence[Column]) -> Sequence[list[Reg]]:
         family, modifiers, form = _instruction(opcode)
         widths = [REGISTER_BITS[letter] for letter in form.inputs]
-        no_immediates = family.name != "ptx.mov", family is ptx.PackOp
+        # PTX has immediates neither for halves nor for pairs of them.
+        is_paired = family is ptx.PackOp or modifiers.endswith("x2")
         operands = [
             self.in_registers(column, bits)
-            if no_immediates[1] or (no_immediates[0] and bits < 32)
+            if is_paired or (bits < 32 and family.name != "ptx.mov")
             else self.fit(column, bits)
             for column, bits in zip(columns, widths, strict=True)
         ]
