@@ -34,7 +34,8 @@ func.func @one_element(%m: memref<?xf32>, %i: index, %s: f32) -> f32 {
   %b = vector.broadcast %s : f32 to vector<1xf32>
   vector.store %b, %m[%i] : memref<?xf32>, vector<1xf32>
   %a = math.absf %v : vector<6xf32>
-  %r = vector.extract %a[5] : f32 from vector<6xf32>
+  %five = arith.constant 5 : index
+  %r = vector.extract %a[%five] : f32 from vector<6xf32>
   return %r : f32
 }
 

@@ -25,7 +25,8 @@ from xdsl.pattern_rewriter import (
 from xdsl.rewriter import InsertPoint
 
 from xdsl_mma.dialects import arith, vector
-from xdsl_mma.transforms._values import erase_unused
+from xdsl_mma.dialects._shapes import dims
+from xdsl_mma.transforms._values import constant_value, erase_unused
 
 
 def rewrite(module: ModuleOp, *patterns: RewritePattern, users_first: bool = False) -> None:
@@ -62,6 +63,23 @@ def shape_cast(rewriter: PatternRewriter, value: SSAValue, type: VectorType) -> 
     while value.type != type and isinstance(value.owner, vector.ShapeCastOp):
         value = value.owner.source
     return value if value.type == type else emit(rewriter, vector.ShapeCastOp(value, type))
+
+
+def position_of(op: stock.ExtractOp) -> list[SSAValue | int]:
+    """Where `op` extracts, with a number for each dynamic index that is a constant within range."""
+    position = op.get_mixed_position()
+    for axis, (index, dim) in enumerate(zip(position, dims(op.vector.type))):
+        known = constant_value(index) if isinstance(index, SSAValue) else None
+        if known is not None and 0 <= known < dim.size:
+            position[axis] = int(known)
+    return position
+
+
+def constant_position(op: stock.ExtractOp) -> list[int] | None:
+    """Where `op` extracts, if that is known and gives no poison."""
+    position = position_of(op)
+    known = [index for index in position if isinstance(index, int) and index >= 0]
+    return known if len(known) == len(position) else None
 
 
 def splat_element(value: SSAValue) -> bytes | None:

@@ -14,7 +14,7 @@ from xdsl_mma.dialects import vector
 from xdsl_mma.dialects._shapes import UNIT, dims, element, vector_type
 from xdsl_mma.dialects.vector._reshapes import element_bits
 from xdsl_mma.transforms._rewriting import keeps_location
-from xdsl_mma.transforms.vector._editing import emit, rewrite, zeros
+from xdsl_mma.transforms.vector._editing import constant_position, emit, rewrite, zeros
 
 __all__ = [
     "BubbleDownBitCastForStridedSliceExtract",
@@ -53,8 +53,8 @@ class BubbleDownVectorBitCastForExtract(RewritePattern):
     def match_and_rewrite(self, op: stock.ExtractOp, rewriter: PatternRewriter) -> None:
         if not isinstance(cast := op.vector.owner, stock.BitcastOp):
             return
-        shape, position = dims(cast.source.type), op.static_position.get_values()
-        if len(shape) != 1 or shape[0].size == 1 or len(position) != 1 or position[0] < 0:
+        shape, position = dims(cast.source.type), constant_position(op)
+        if len(shape) != 1 or shape[0].size == 1 or not position:
             return
         if (ratio := _ratio(cast.result, cast.source)) is None:
             return

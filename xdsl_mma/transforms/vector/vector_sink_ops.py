@@ -18,7 +18,15 @@ from xdsl_mma.dialects._shapes import UNIT, dims, element, is_scalable, vector_t
 from xdsl_mma.dialects.vector._reshapes import element_bits
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant, element_of, is_elementwise
-from xdsl_mma.transforms.vector._editing import emit, remade, rewrite, splat, splat_element
+from xdsl_mma.transforms.vector._editing import (
+    constant_position,
+    emit,
+    position_of,
+    remade,
+    rewrite,
+    splat,
+    splat_element,
+)
 
 __all__ = [
     "ExtractOpFromElementwise",
@@ -150,10 +158,10 @@ class ExtractOpFromElementwise(RewritePattern):
     @op_type_rewrite_pattern
     @keeps_location
     def match_and_rewrite(self, op: stock.ExtractOp, rewriter: PatternRewriter) -> None:
-        whole, position = op.vector.owner, op.static_position.get_values()
+        whole, position = op.vector.owner, constant_position(op)
         if not isinstance(whole, Operation) or not _has_scalar_form(whole):
             return
-        if not op.vector.has_one_use() or any(index < 0 for index in position):
+        if not op.vector.has_one_use() or position is None:
             return
         if len(set(whole.operand_types)) != 1 or not isinstance(whole.operand_types[0], VectorType):
             return
@@ -196,8 +204,9 @@ class ExtractOpFromLoad(RewritePattern):
         # A vector of elements below a byte is packed, and a memref of them is not.
         if not _moves_scalars(load.base, load.result) or (element_bits(op.vector.type) or 1) % 8:
             return
-        position = op.get_mixed_position()
-        if -1 in position or not all(_known_at(v, load, op) for v in op.dynamic_position):
+        position = position_of(op)
+        dynamic = [index for index in position if isinstance(index, SSAValue)]
+        if -1 in position or not all(_known_at(index, load, op) for index in dynamic):
             return
         rewriter.insertion_point = InsertPoint.before(load)
         indices = list(load.indices)
