@@ -153,6 +153,23 @@ def test_floats_to_integers(type, target):
     compare(statements, [x, np.abs(x)], 2, target)
 
 
+@pytest.mark.parametrize("type", FLOATS)
+def test_constant_operands(type):
+    t, ops = f"<{type}>", ("addf", "subf", "mulf", "divf", "maximumf", "remf")
+    statements = [(f"arith.{op} {xy} : {t}", type) for op in ops for xy in ("%x, %y", "%y, %x")]
+    statements += [(f"math.fma %y, %x, %y : {t}", type), (f"math.floor %y : {t}", type)]
+    statements += [(f"arith.cmpf olt, %y, %x : {t}", "i1"), (f"arith.negf %y : {t}", type)]
+    compare(statements, [floats(type), np.array(-1.5).astype(DTYPES[type])], 2, "sm_90a")
+
+
+@pytest.mark.parametrize("target", ["sm_80", "lavapipe"])
+@pytest.mark.parametrize(("type", "into"), [("f32", "f16"), ("f32", "f8E5M2"), ("f64", "bf16")])
+def test_other_rounding_modes(type, into, target):
+    modes = "downward", "upward", "toward_zero", "to_nearest_away"
+    statements = [(f"arith.truncf %x {mode} : <{type}> to <{into}>", into) for mode in modes]
+    compare(statements, [near_ties(type)], 8, target)
+
+
 @pytest.mark.parametrize("target", ["sm_80", "lavapipe"])
 @pytest.mark.parametrize("type", ["i32", "i64"])
 def test_large_integers_round_once_to_bf16(type, target):

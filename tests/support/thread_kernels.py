@@ -95,8 +95,9 @@ def elementwise(statements, inputs, width):
 
     A statement is the text of an op on `%x`, `%y` and `%z`, and the element type of its result.
     `<f32>` stands for a scalar or vector of that type. A row of the last arrays gets each result.
+    An input of rank 0 is a constant in the text.
     """
-    count = -(-len(inputs[0]) // (32 * width)) * 32 * width
+    count = -(-max(array.size for array in inputs) // (32 * width)) * 32 * width
     arrays = [np.resize(array, count) for array in inputs]
     load, store = ("vector.load", "vector.store") if width > 1 else ("memref.load", "memref.store")
 
@@ -104,9 +105,13 @@ def elementwise(statements, inputs, width):
         return f" : !a{i}" + f", <{_NAMES[arrays[i].dtype]}>" * (width > 1)
 
     lines = [f"%at = arith.muli %t, %c{width} : index"]
-    lines += [
-        f"%{name} = {load} %a{i}[%at]{access(i)}" for i, name in zip(range(len(inputs)), "xyz")
-    ]
+    for i, (name, array) in enumerate(zip("xyz", inputs)):
+        if array.ndim:
+            lines.append(f"%{name} = {load} %a{i}[%at]{access(i)}")
+        else:
+            number = array.item() + 0
+            literal = f"dense<{number}>" if width > 1 else number
+            lines.append(f"%{name} = arith.constant {literal} : <{_NAMES[array.dtype]}>")
     for n, (text, result) in enumerate(statements):
         arrays.append(np.zeros(count, DTYPES[result]))
         i = len(arrays) - 1

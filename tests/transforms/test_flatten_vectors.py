@@ -4,7 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from support.thread_kernels import check
+from support.thread_kernels import check, kernel
+
+import xdsl_mma
 
 PROLOGUE = """
 %x = vector.load %a0[%t, %c1] : !a0, <2x4>
@@ -87,3 +89,14 @@ def test_values(line):
 @pytest.mark.parametrize("line", STORES.strip().splitlines(), ids=name)
 def test_stores(line):
     run(line.split("; "), np.full((4, 4, 8), 99, np.int32))
+
+
+@pytest.mark.parametrize(("start", "holder"), [("%t", "thread"), ("%c0", "block")])
+def test_a_huge_vector_is_refused(start, holder):
+    body = f"""%v = vector.load %a0[{start}] : !a0, vector<2000000xi8>
+      vector.store %v, %a0[%c1] : !a0, vector<2000000xi8>"""
+    source = kernel(body, [np.zeros(2000001, np.int8)])
+    if holder == "block":
+        source = source.replace("%t = gpu.global_id x", "")
+    with pytest.raises(xdsl_mma.CompileError, match=f"limit of .* for one {holder}; loop over"):
+        xdsl_mma.compile(source)

@@ -7,7 +7,7 @@ from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.arith import FastMathFlagsAttr
-from xdsl.dialects.builtin import ModuleOp, bf16, f8E4M3FN, f8E5M2, f16, f32, f64
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, bf16, f8E4M3FN, f8E5M2, f16, f32, f64
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
@@ -15,7 +15,7 @@ from xdsl.rewriter import Rewriter
 from xdsl_mma._diagnostics import error
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._stage import Stage, kernels
-from xdsl_mma.transforms._values import constant_value
+from xdsl_mma.transforms._values import constant_value, element_of
 from xdsl_mma.transforms.kernel._formulas import Term
 from xdsl_mma.transforms.kernel._math import exact, exponentials, trigonometry
 from xdsl_mma.transforms.kernel._math.exponentials import LN_2, LOG2_E
@@ -89,6 +89,12 @@ def _widened(x: Term) -> Term:
     return x.cast("extf", f32) if x.is_float and x.element not in (f32, f64) else x
 
 
+def _mode(op: Operation) -> int:
+    """How an `arith.truncf` rounds; 0 is to the nearest even."""
+    mode = op.properties.get("roundingmode")
+    return mode.value.data if op.name == "arith.truncf" and isinstance(mode, IntegerAttr) else 0
+
+
 @dataclass(frozen=True)
 class MmaExpandMathPass(Stage):
     """Replaces each function by a formula on whole vectors. Narrow floats go through f32."""
@@ -99,12 +105,14 @@ class MmaExpandMathPass(Stage):
         self.gpu(op)
         known = _ANY_TYPE.keys() | _F32_OR_F64.keys() | _F32.keys()
         for kernel in kernels(op):
-            for inner in [inner for inner in kernel.walk() if inner.name in known]:
+            for inner in [inner for inner in kernel.walk() if inner.name in known or _mode(inner)]:
                 emit = Emitter.before(inner)
                 results = self._expand(inner, [Term(emit, value) for value in inner.operands])
                 Rewriter.replace_op(inner, [], [result.value for result in results])
 
     def _expand(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if mode := _mode(op):
+            return [exact.truncf(operands[0], element_of(op.results[0]), mode)]
         if op.name in _ANY_TYPE:
             return _listed(_ANY_TYPE[op.name](*operands))
         element, formula = operands[0].element, self._formula(op, operands[0].element == f64)

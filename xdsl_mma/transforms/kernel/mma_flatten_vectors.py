@@ -15,6 +15,7 @@ from xdsl_mma.transforms._values import erase_unused, is_elementwise
 from xdsl_mma.transforms.gpu._alignment import Alignments
 from xdsl_mma.transforms.kernel._flattening import accesses, control, reductions, shapes
 from xdsl_mma.transforms.kernel._flattening.builder import Flat, Rule
+from xdsl_mma.transforms.kernel._limits import check_vector_sizes
 
 __all__ = ["MmaFlattenVectorsPass"]
 
@@ -45,6 +46,7 @@ class MmaFlattenVectorsPass(Stage):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.gpu(op)
         for kernel in kernels(op):
+            check_vector_sizes(kernel, "thread")
             alignments = Alignments(kernel)
             for inner in [inner for inner in kernel.walk() if inner.name in control.STRUCTURE]:
                 _rewrite(inner, control.STRUCTURE[inner.name], alignments)

@@ -144,7 +144,7 @@ def _convert(kernel: Kernel, op: Operation) -> Column:
     source, result = element(value.type), element(op.results[0].type)
     mode = op.properties.get("roundingmode")
     if mode is not None and not (isinstance(mode, IntegerAttr) and mode.value.data == 0):
-        raise UnsupportedError("only rounding to the nearest even is supported")
+        raise UnsupportedError("this rounds to the nearest even only; run mma-expand-math first")
     if source.name == "int":
         return formats.integer_to_float(code, source.bits, signed, result, kernel[value])
     if result.name == "int":

@@ -15,6 +15,7 @@ from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import INDEX, element_of, erase_unused, is_elementwise
 from xdsl_mma.transforms.kernel._launches import Launch
+from xdsl_mma.transforms.kernel._limits import check_vector_sizes
 from xdsl_mma.transforms.kernel._views import memref_type
 from xdsl_mma.transforms.tile import _normal_memory as memory
 from xdsl_mma.transforms.tile import _normal_reductions as reductions
@@ -38,6 +39,7 @@ class MmaNormalizeTilesPass(TileStage):
 
     def _apply(self, launch: Launch, gpu: Gpu) -> None:
         kernel = launch.kernel
+        check_vector_sizes(kernel, "block")
         ops = [op for op in kernel.body.walk() if not isinstance(op.parent_op(), vector.MaskOp)]
         start = Emitter(InsertPoint.at_start(kernel.body.block), location=kernel.location)
         for own in kernel.workgroup:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import IntegerType, f64
+from xdsl.ir import Attribute
 
 from xdsl_mma.transforms._values import byte_size, constant_value
 from xdsl_mma.transforms.kernel._formulas import Term, repeated
@@ -17,6 +18,21 @@ def _format(x: Term) -> tuple[int, int]:
 def round_half_away(x: Term) -> Term:
     below_half = 0.5 - 2.0 ** -(_format(x)[1] + 2)
     return (x + x.like(below_half).apply("copysign", x)).apply("trunc")
+
+
+def truncf(x: Term, element: Attribute, mode: int) -> Term:
+    """The nearest, or its neighbour if `mode` wants that: 1 down, 2 up, 3 inward, 4 ties away."""
+    pattern = (nearest := x.cast("truncf", element)).cast(
+        "bitcast", IntegerType(8 * byte_size(element))
+    )
+    excess = abs(nearest.cast("extf", x.element)) - abs(x)
+    inner, outer = pattern.where(excess > 0, pattern - 1), pattern.where(excess < 0, pattern + 1)
+    if mode == 4:
+        beyond = abs(outer.cast("bitcast", element).cast("extf", x.element)) - abs(x)
+        chosen = pattern.where(beyond.equals(-excess), outer)
+    else:
+        chosen = inner if mode == 3 else inner.where(x < 0 if mode == 1 else x > 0, outer)
+    return chosen.cast("bitcast", element)
 
 
 def remf(x: Term, y: Term) -> Term:
