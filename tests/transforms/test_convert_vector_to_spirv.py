@@ -104,7 +104,8 @@ def test_the_result_compiles_and_runs(type, target):
 
 @pytest.mark.tools
 def test_a_converted_function_compiles():
-    module = xdsl_mma.parse("""func.func @f(%v: vector<2xf32>, %i: index) -> (vector<1xi32>, index) {
+    module = xdsl_mma.parse("""
+    func.func @f(%v: vector<2xf32>, %i: index) -> (vector<1xi32>, index) {
       %w = vector.fma %v, %v, %v : vector<2xf32>
       %x = vector.extract %w[%i] : f32 from vector<2xf32>
       %y = vector.broadcast %x : f32 to vector<1xf32>

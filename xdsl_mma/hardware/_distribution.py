@@ -41,8 +41,14 @@ def blocked_layout(
 
 
 def fragment_layout(atom: Atom, lanes: int) -> Layout:
-    """How a warp holds an opaque accumulator once it has passed it through shared memory."""
+    """How a warp holds an opaque accumulator once it has passed it through shared memory.
+
+    Each lane has the next stretch of the fragment in row-major order.
+    """
     m, n, _ = atom.shape
+    if (rows := m // lanes) > 1:
+        own = Digit("reg", n, (0, 1)), Digit("reg", rows, (1, 0))
+        return Layout((*own, Digit("lane", lanes, (rows, 0))))
     return blocked_layout((m, n), 1, min(n, max(1, m * n // lanes)), lanes)
 
 

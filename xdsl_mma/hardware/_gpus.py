@@ -114,4 +114,10 @@ def _vulkan_device(target: str) -> Gpu:
                 f"cannot read {fact!r} in target {target!r}; a device is described as "
                 "vulkan:subgroup=16:shared=65536:f16=8x16x16:i8=8x16x32"
             )
+    for m, n, k in (atom.shape for atom in gpu.atoms):
+        if m * n < gpu.subgroup_size:
+            raise OptionError(
+                f"in target {target!r}, a {m}x{n}x{k} multiply has fewer sums than a subgroup has "
+                f"threads ({gpu.subgroup_size}); give the device's subgroup="
+            )
     return gpu
