@@ -65,3 +65,72 @@ def test_nibbles_multiply_on_tensor_cores(extension):
     numbers = a % 16 if extension == "extui" else a
     (d,) = program.run(a.astype(ml_dtypes.int4), c)
     np.testing.assert_array_equal(d, numbers @ numbers.T + 1)
+
+
+BODIES = {
+    "switch": """
+      scf.for %k = %0 to %8 step %1 {
+        %r = scf.index_switch %k -> i32
+        case 5 { scf.yield %s : i32 }
+        case 1 { %a = arith.muli %s, %s : i32
+                 scf.yield %a : i32 }
+        case 3 { %b = memref.load %x[%1] : !m
+                 scf.yield %b : i32 }
+        default { %c = arith.constant -1 : i32
+                  scf.yield %c : i32 }
+        memref.store %r, %x[%k] : !m
+      }""",
+    "scopes": """
+      %r = scf.execute_region -> i32 {
+        memref.alloca_scope { memref.store %s, %x[%0] : !m }
+        scf.yield %s : i32
+      }
+      memref.store %r, %x[%1] : !m""",
+    "parallel": """
+      %r = scf.parallel (%i, %j) = (%0, %1) to (%8, %8) step (%1, %1) init (%s) -> i32 {
+        %v = memref.load %x[%j] : !m
+        scf.reduce(%v : i32) {
+        ^bb0(%a: i32, %b: i32):
+          %sum = arith.addi %a, %b : i32
+          scf.reduce.return %sum : i32
+        }
+      }
+      scf.parallel (%i) = (%1) to (%8) step (%1) { memref.store %r, %x[%i] : !m }""",
+    "affine": """
+      %r = affine.for %i = 1 to 8 step 2 iter_args(%sum = %s) -> (i32) {
+        %v = affine.load %x[(%i - 4) mod 3] : !m
+        %more = arith.addi %sum, %v : i32
+        affine.store %more, %x[%i] : !m
+        affine.yield %more : i32
+      }
+      memref.store %r, %x[%0] : !m""",
+    "atomics": """
+      %a = memref.atomic_rmw addi %s, %x[%1] : (i32, !m) -> i32
+      %b = memref.atomic_rmw assign %a, %x[%0] : (i32, !m) -> i32
+      %c = memref.atomic_rmw maxs %b, %x[%0] : (i32, !m) -> i32""",
+    "table": """
+      %t = memref.get_global @table : !m
+      memref.copy %t, %x : !m to !m""",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_rarer_ops(name):
+    text = f"""
+    !m = memref<8xi32>
+    memref.global "private" constant @table : !m = dense<[3, 1, 4, 1, 5, 9, 2, 6]>
+    func.func @f(%x: !m, %s: i32) -> !m {{
+      %0 = arith.constant 0 : index
+      %1 = arith.constant 1 : index
+      %8 = arith.constant 8 : index
+      {BODIES[name]}
+      %copy = memref.alloc() : !m
+      memref.copy %x, %copy : !m to !m
+      return %copy : !m
+    }}"""
+    before = np.arange(20, 12, -1, dtype=np.int32)
+    got, expected = before.copy(), before.copy()
+    xdsl_mma.interpret(text, expected, 7)
+    (copy,) = compiled(text).run(got, 7)
+    assert (expected != before).any()
+    np.testing.assert_array_equal([got, copy], [expected, expected])

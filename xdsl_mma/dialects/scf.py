@@ -9,7 +9,6 @@ from xdsl.dialects.scf import (
     ConditionOp,
     ExecuteRegionOp,
     IndexSwitchOp,
-    ParallelOp,
     ReduceOp,
     ReduceReturnOp,
     WhileOp,
@@ -27,7 +26,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import (
     HasParent,
@@ -36,6 +35,7 @@ from xdsl.traits import (
     RecursiveMemoryEffect,
     SingleBlockImplicitTerminator,
 )
+
 from xdsl_mma.dialects._extending import extended, replaces
 from xdsl_mma.dialects._shapes import Value, require, type_of
 
@@ -60,8 +60,12 @@ def _parse_result_types(parser: Parser) -> Sequence[Attribute]:
     return [parser.parse_type()] if listed is None else listed
 
 
-def _parse_body(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Region:
-    """A region whose `scf.yield` may be left out."""
+def _parse_body(
+    parser: Parser,
+    arguments: Sequence[Parser.Argument] | None = None,
+    end: type[ReduceOp] | None = None,
+) -> Region:
+    """A region whose `end`, by default an `scf.yield`, may be left out."""
     region = parser.parse_region(arguments)
     if region.last_block is None:
         region.add_block(Block())
@@ -69,7 +73,7 @@ def _parse_body(parser: Parser, arguments: Sequence[Parser.Argument] | None = No
     if block.last_op is None or not block.last_op.has_trait(
         IsTerminator, value_if_unregistered=False
     ):
-        block.add_op(YieldOp())
+        block.add_op((end or YieldOp)())
     return region
 
 
@@ -151,6 +155,34 @@ class ForOp(_stock.ForOp):
         return cast(Self, op)
 
 
+class ParallelOp(_stock.ParallelOp):
+    """A nest of loops whose steps may run in any order."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def operands() -> list[UnresolvedOperand]:
+            return parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, parser.parse_unresolved_operand
+            )
+
+        counters = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN,
+            lambda: parser.parse_argument(expect_type=False).resolve(IndexType()),
+        )
+        bounds = []
+        for word in "=", "to", "step":
+            parser.parse_characters(word)
+            bounds.append([parser.resolve_operand(bound, IndexType()) for bound in operands()])
+        given = operands() if parser.parse_optional_keyword("init") else []
+        start = parser.pos
+        types = _parse_result_types(parser) if parser.parse_optional_punctuation("->") else ()
+        initial = parser.resolve_operands(given, types, start)
+        lower, upper, step = bounds
+        op = cls(lower, upper, step, _parse_body(parser, counters, ReduceOp), initial)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op
+
+
 @irdl_op_definition
 class UnsignedForOp(IRDLOperation):
     """A loop that compares its bounds as unsigned.
@@ -196,4 +228,4 @@ class UnsignedForOp(IRDLOperation):
         _stock.ForOp.print(cast(_stock.ForOp, self), printer)
 
 
-Scf = extended(_stock.Scf, [ForOp, IfOp, YieldOp])
+Scf = extended(_stock.Scf, [ForOp, IfOp, ParallelOp, YieldOp])

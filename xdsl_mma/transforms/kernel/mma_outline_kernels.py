@@ -143,7 +143,7 @@ def _outline(function: func.FuncOp, warp: int) -> tuple[func.FuncOp, gpu.FuncOp]
     end = body.last_op
     assert end is not None
     for value in (*body.args, *end.operands):
-        if isinstance(value.type, TensorType) or (value in end.operands and _is_memref(value)):
+        if isinstance(value.type, TensorType) or (value in end.operands and _is_borrowed(value)):
             raise error(function, f"cannot pass or return {value.type} here; pass a memref in")
     inputs = [
         _in_memory(arg) if isinstance(arg.type, VectorType) else arg.type for arg in body.args
@@ -166,6 +166,8 @@ def _outline(function: func.FuncOp, warp: int) -> tuple[func.FuncOp, gpu.FuncOp]
     for value, place in zip(results, kernel.parameters[len(inputs) :]):
         if isinstance(value.type, VectorType):
             emit.insert(vector.StoreOp(value, place, [zero] * len(value.type.shape)))
+        elif isinstance(value.type, MemRefType):
+            value.replace_all_uses_with(place)
         else:
             emit.insert(memref.StoreOp.get(value, place, []))
     emit.insert(gpu.ReturnOp())
@@ -176,9 +178,15 @@ def _outline(function: func.FuncOp, warp: int) -> tuple[func.FuncOp, gpu.FuncOp]
     return _host(kernel, len(inputs)), kernel
 
 
-def _is_memref(value: SSAValue) -> bool:
-    return isinstance(value.type, MemRefType)
+def _is_borrowed(result: SSAValue) -> bool:
+    """Whether it is any memref but a new, plain one of static shape that is returned once."""
+    returns = sum(isinstance(use.operation, func.ReturnOp) for use in result.uses)
+    is_new = isinstance(op := result.owner, memref.AllocOp) and not op.operands and returns == 1
+    return isinstance(result.type, MemRefType) and not (
+        is_new and result.type == _in_memory(result)
+    )
 
 
 def _in_memory(value: SSAValue) -> Attribute:
-    return MemRefType(element_of(value), shape_of(value))
+    shape = value.type.get_shape() if isinstance(value.type, MemRefType) else shape_of(value)
+    return MemRefType(element_of(value), shape)
