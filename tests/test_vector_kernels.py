@@ -134,3 +134,18 @@ def test_rarer_ops(name):
     (copy,) = compiled(text).run(got, 7)
     assert (expected != before).any()
     np.testing.assert_array_equal([got, copy], [expected, expected])
+
+
+def test_a_carried_tile_is_both_factors_and_padded():
+    tile, sums = "vector<16x16xi8>", "vector<16x16xi32>"
+    maps = PRODUCT.replace("(n, k)", "(k, n)")
+    program = compiled(f"""
+    func.func @f(%first: {tile}, %c: {sums}, %0: index, %1: index) -> {sums} {{
+      %r:2 = scf.for %k = %0 to %1 step %1 iter_args(%a = %first, %s = %c) -> ({tile}, {sums}) {{
+        %d = vector.contract {maps} %a, %a, %s : {tile}, {tile} into {sums}
+        scf.yield %a, %d : {tile}, {sums}
+      }}
+      return %r#1 : {sums}
+    }}""")
+    a, c = np.random.default_rng(0).integers(-128, 128, (16, 16)), np.ones((16, 16), np.int32)
+    np.testing.assert_array_equal(program.run(a.astype(np.int8), c, 0, 1)[0], a @ a + 1)

@@ -76,6 +76,11 @@ class Tiles:
             self._stored[value] = Access.whole(buffer).write(emit, value)
         return self._stored[value]
 
+    def after(self, value: SSAValue) -> Emitter:
+        """The first place at which `take` can rearrange `value`."""
+        write = self._stored.get(value)
+        return after_definition(value) if write is None else Emitter.after(write)
+
     def mask(self, emit: Emitter, shape: Shape, guards: Sequence[Index]) -> SSAValue:
         """The tile that is true where all of `guards` hold."""
         mask = filled(emit, 1, i1, shape)

@@ -217,7 +217,7 @@ class _Selection:
             layout = SharedLayout.swizzled(columns * byte_size(element))
         key = value, element, shape, along, layout
         if key not in self.buffers:
-            emit, at = after_definition(value), coordinates(shape)
+            emit, at = self.tiles.after(value), coordinates(shape)
             padded = self.tiles.take_or_zero(emit, value, shape, at, within(at, shape_of(value)))
             buffer = emit(tile.AllocOp(element, (1, rows, columns), layout))
             Access.whole(buffer, Index(), not along).write(emit, converted(emit, padded, element))
