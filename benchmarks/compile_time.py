@@ -22,7 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 HERE = Path(__file__).parent
-COMPILE = (sys.executable, "-m", "xdsl_mma.cli", "compile")
+XDSL_MMA = (sys.executable, "-m", "xdsl_mma.cli")
 PLUGIN = """import time, xdsl.xdsl_opt_main
 start = time.process_time()
 import xdsl_mma.plugin
@@ -52,16 +52,18 @@ def run(command: Sequence[str | Path]) -> Cost:
 def contenders(folder: Path, triton_python: str | None) -> dict[str, Sequence[str | Path]]:
     commands: dict[str, Sequence[str | Path]] = {}
 
-    def ours(name: str, target: str, source: str) -> None:
+    def ours(name: str, target: str, source: str, *command: str) -> None:
         (file := folder / f"{len(commands)}.mlir").write_text(source)
-        output = file.with_suffix("")
-        commands[f"xdsl-mma, {target}, {name}"] = *COMPILE, file, "--target", target, "-o", output
+        words = command or ("compile", "-o", file.with_suffix(""))
+        commands[f"xdsl-mma, {target}, {name}"] = *XDSL_MMA, *words, file, "--target", target
 
+    layer = layers.linear_bias_gelu(4096, 4096, 4096)
     for target, capability in (("sm_80", "80"), ("sm_90a", "90")):
-        ours("linear+bias+GELU 4096^3", target, layers.linear_bias_gelu(4096, 4096, 4096))
+        ours("linear+bias+GELU 4096^3", target, layer)
+        ours("the same, then ptxas", target, layer, "check", "--validate-only")
         if triton_python:
             script = HERE / "triton_linear.py"
-            commands[f"Triton, {target}, the same"] = triton_python, script, capability
+            commands[f"Triton, {target}, the same, with ptxas"] = triton_python, script, capability
     for size in (2048, 16384):
         ours(f"linear+bias+GELU {size}^3", "sm_80", layers.linear_bias_gelu(size, size, size))
     for ops in (0, 50, 100, 200):

@@ -11,7 +11,7 @@ from xdsl_mma.hardware._layouts import Layout, mma_sync_a, mma_sync_b
 _Cells = dict[tuple[int, int], tuple[str, int]]
 """The label and the colour's number at each row and column."""
 
-_TILE_PIXELS = 340
+_TILE_PIXELS = 400
 _LINE_BYTES, _PIECE_BYTES = 128, 16
 
 
@@ -57,13 +57,13 @@ def _tiling(multiply: dict[str, Any], atom: Atom) -> Element:
     (m, n, k), (down, across) = multiply["tile"], multiply["warps"]
     down //= atom.warps
     issuer = "warpgroup" if atom.warps > 1 else "warp"
-    scale = _TILE_PIXELS / max(m, n, k)
+    scale = _TILE_PIXELS / (max(m, n) + k)
     depth = max(k * scale, 64)
     rows, columns = max(m * scale / down, 18), max(n * scale / across, 76)
     corner = depth + 6
     caption = (
         f"One step of K for one block. Each {issuer} keeps {m // down}x{n // across} of the sum, "
-        f"and multiplies with {atom}."
+        f"and multiplies with {atom.family}."
     )
     figure, svg = _figure(round(corner + across * columns), round(corner + down * rows), caption)
     _box(svg, (0, corner, depth, down * rows), f"A {m}x{k}", None)
