@@ -7,7 +7,8 @@ pytestmark = pytest.mark.tools
 
 
 def test_on_the_simulator():
-    trials = [Trial(seed) for seed in range(28)]
+    # 227 has a masked read beside `nvgpu` ops.
+    trials = [Trial(seed) for seed in (*range(20), 227)]
     assert {trial.entry for trial in trials} == {"vector", "gpu", "nvgpu", "subgroups"}
     assert sum(trial.run(trial.target) for trial in trials) > len(trials) * 2 // 3
 

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from xdsl_mma._diagnostics import error
-from xdsl_mma.dialects import arith, gpu, tile
+from xdsl_mma.dialects import arith, gpu, tile, vector
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import constant
 from xdsl_mma.transforms.gpu._lanes import Lanes
@@ -31,7 +31,9 @@ class _Accesses:
         for inner in op.walk():
             memories = [value for value in inner.operands if isinstance(value.type, MemRefType)]
             roots = frozenset(View.of(memory).root for memory in memories)
-            effects = get_effects(inner) if roots else ()
+            # A masked op leaves it to the mask to declare its effects.
+            declaring = mask if isinstance(mask := inner.parent_op(), vector.MaskOp) else inner
+            effects = get_effects(declaring) if roots else ()
             kinds = set(MemoryEffectKind) if effects is None else {e.kind for e in effects}
             if MemoryEffectKind.WRITE in kinds:
                 found |= _Accesses(written=roots)
