@@ -5,7 +5,7 @@ export XDSL_MMA_TOOLS ?= $(CURDIR)/.tools
 
 EXAMPLE := examples/linear_bias_gelu.mlir
 
-.PHONY: demo test lint bench fuzz-kernels tools clean
+.PHONY: demo test lint bench fuzz-kernels fuzz-vector tools clean
 
 demo: tools
 	$(BIN)/xdsl-mma check $(EXAMPLE) --target sm_80
@@ -26,6 +26,9 @@ bench: tools
 
 fuzz-kernels: tools
 	PYTHONPATH=tests $(BIN)/python -m support.kernels.trials --count 2000
+
+fuzz-vector: .venv/test.installed
+	VECTOR_LAWS_EXAMPLES=200 $(BIN)/pytest --quiet tests/transforms/test_vector_laws.py
 
 tools: .venv/cuda.installed
 	$(BIN)/xdsl-mma tools install
