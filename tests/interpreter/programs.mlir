@@ -212,3 +212,9 @@ func.func @odd_maps(%x: tensor<3x4xf32>, %table: tensor<8xf32>, %out: tensor<12x
   %1 = linalg.reduce { arith.minimumf } ins(%x : tensor<3x4xf32>) outs(%rows : tensor<3xf32>) dimensions = [1]
   return %0, %1 : tensor<12xf32>, tensor<3xf32>
 }
+
+func.func @transposed_view(%x: memref<2x3x4xi32>, %y: memref<4x2x3xi32>) {
+  %view = memref.transpose %x (i, j, k) -> (k, i, j) : memref<2x3x4xi32> to memref<4x2x3xi32, strided<[1, 12, 4]>>
+  linalg.copy ins(%view : memref<4x2x3xi32, strided<[1, 12, 4]>>) outs(%y : memref<4x2x3xi32>)
+  return
+}

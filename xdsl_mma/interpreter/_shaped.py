@@ -218,6 +218,12 @@ def _reinterpret_cast(site: Site, *operands: Any) -> MemRef:
     return source.window(offset - source.offset, sizes, strides)
 
 
+@defines("memref.transpose")
+def _transpose(site: Site, source: MemRef) -> MemRef:
+    axes = [result.position for result in site["permutation"].data.results]
+    return source.window(0, [source.shape[a] for a in axes], [source.strides[a] for a in axes])
+
+
 @defines("memref.view")
 def _view(site: Site, source: MemRef, shift_bytes: Array, *dynamic: Array) -> MemRef:
     shape, cell = site.shape_of(site.type, dynamic), site.shape_of(site.type.element_type)
