@@ -81,7 +81,8 @@ CASES = {
         ld.shared.b32 %r2, [%r1]; // here"""),
     "neighbouring bytes": Case("race", """shr.u32 %r1, %t, <<0~1>>; add.s32 %r1, %r1, %s;
         st.shared.b8 [%r1], %t; // here"""),
-    "equal values in one word": Case("race", "st.shared.b32 [<<%w~%s>>], 7; // here", forgiven=True),
+    "equal values in one word": Case("race", """
+        st.shared.b32 [<<%w~%s>>], 7; // here""", forgiven=True),
     "an atomic and a load": Case("race", """@%first st.shared.b32 [%s], 0; bar.sync 0;
         red.shared.add.u32 [%s], 1; <<bar.sync 0;~>>
         ld.shared.b32 %r2, [%s]; // here"""),
@@ -109,7 +110,8 @@ CASES = {
         mbarrier.arrive.shared.b64 _, [%s]; // here"""),
     "too many arrivals": Case("race", f"""{BARRIER}
         <<@%first~>> mbarrier.arrive.shared.b64 _, [%r9]; // here"""),
-    "a peer that has not started": Case("race", f"""{PEER} @%first mbarrier.init.shared.b64 [%s], 32;
+    "a peer that has not started": Case("race", f"""{PEER}
+        @%first mbarrier.init.shared.b64 [%s], 32;
         <<fence.mbarrier_init.release.cluster;~>>
         barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;
         mapa.shared::cluster.u32 %r7, %s, %r6;
@@ -199,7 +201,8 @@ CASES = {
     "a box past shared memory": Case("out-of-bounds", f"""{BARRIER} {EXPECT.format(512)}
         @%first {LOAD} [%s+<<15872~16000>>], [%map, {{0, 0}}], [%r9]; // here
         WAIT(%r9, 0)"""),
-    "no such peer": Case("out-of-bounds", "mapa.shared::cluster.u32 %r1, %s, <<1~2>>; // here", **PAIR),
+    "no such peer": Case("out-of-bounds", """
+        mapa.shared::cluster.u32 %r1, %s, <<1~2>>; // here""", **PAIR),
 
     "a vector": Case("misaligned", "ld.global.v2.b32 {%r1, %r2}, [%in+<<8~4>>]; // here"),
     "a row of ldmatrix": Case("misaligned", f"""{FILLED}
@@ -266,7 +269,8 @@ CASES = {
     "a wait on a peer's mbarrier": Case("illegal", f"""{PEER} {BARRIER} {CLUSTER_SYNC}
         mapa.shared::cluster.u32 %r7, %r9, <<%r5~%r6>>;
         WAIT(%r7, 1) // here""", **PAIR),
-    "setmaxnreg.dec upwards": Case("illegal", "setmaxnreg.dec.sync.aligned.u32 <<120~136>>; // here", **ROLES),
+    "setmaxnreg.dec upwards": Case("illegal", """
+        setmaxnreg.dec.sync.aligned.u32 <<120~136>>; // here""", **ROLES),
 
     "a loop without end": Case("step-limit", """mov.b32 %r1, 0;
         loop: add.s32 %r1, %r1, <<1~2>>; setp.ne.u32 %p1, %r1, 101; @%p1 bra loop; // here"""),

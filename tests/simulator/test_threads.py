@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.ptx_kernels import kernel, launch, run
+from support.ptx_kernels import LOAD, kernel, launch, run
 
 from xdsl_mma import simulator
 
@@ -40,6 +40,15 @@ def test_a_wait_may_fail_and_leave_its_thread_to_end_the_phase():
         mbarrier.arrive.shared.b64 %d1, [%s]; mbarrier.test_wait.shared.b64 %p2, [%s], %d1;
         selp.b32 %r1, 1, 0, %p1; @%p2 add.s32 %r1, %r1, 2; {RESULT}"""
     assert run(body, threads=1)[0] == 2
+
+
+def test_many_mbarriers_in_one_block_after_another():
+    body = f"""mad.lo.s32 %r9, %t, 8, %s; mbarrier.init.shared.b64 [%r9+512], 1; bar.sync 0;
+        setp.eq.u32 %p1, %t, 31; @!%p1 ret; st.shared.b32 [%s], 0;
+        mbarrier.arrive.expect_tx.shared.b64 _, [%r9+512], 512;
+        {LOAD} [%s], [%map, {{0, 1}}], [%r9+512]; WAIT(%r9+512, 0)
+        ld.shared.b32 %r1, [%s]; {RESULT}"""
+    assert run(body, blocks=2)[31] == 16
 
 
 @pytest.mark.parametrize(

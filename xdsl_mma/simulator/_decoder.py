@@ -163,7 +163,7 @@ class Decoder:
         if isinstance(found, Variable) and bits >= 32 and dtype[0] != "f":
             return lambda m, t: np.full(t.count, m.addresses[found] + offset).astype(dtype)
         if isinstance(operand, Name) and not found and (read := special_register(operand.text)):
-            return lambda m, t: np.broadcast_to(read(m, t), t.count).astype(dtype)
+            return lambda m, t: np.full(t.count, read(m, t)).astype(dtype)
         self.reads.append(register := self.register(operand, bits, wider))
         view, row = f"{register.bits}:{dtype}", register.row
         if isinstance(operand, Name) and operand.negated:

@@ -202,8 +202,8 @@ class SharedMemory:
 
     def restart(self, clocks: Clocks) -> None:
         self.data[:] = 0xFF
-        self.shadow.times[:] = 0
         self.shadow.restart(clocks)
+        self.shadow.reserve(slice(None), 0)
 
     def _place(self, cell: int) -> str:
         rank, address = divmod(int(cell) * self.cell_bytes, self.pitch)
@@ -212,6 +212,9 @@ class SharedMemory:
 
     def offsets(self, addresses: Array, size: int, threads: Array, alignment: int) -> Array:
         """Where `addresses` lie in `data`."""
+        if addresses.min() >= self.bounds.start and addresses.max() + size <= self.bounds.stop:
+            check_aligned(addresses, alignment, threads)
+            return self._geometry.ranks[threads] * self.pitch + addresses
         ranks, places = (addresses >> RANK_SHIFT) - 1, addresses & (1 << RANK_SHIFT) - 1
         outside = (places < self.bounds.start) | (places + size > self.bounds.stop)
         if (outside := outside | (ranks < -1) | (ranks >= self._geometry.blocks)).any():
@@ -252,13 +255,14 @@ class SharedMemory:
             self.on_visit(pattern.items * size, threads, self.shadow.clocks.tick())
         return pattern
 
-    def check_written(self, cells: Array, threads: Array) -> None:
+    def check_written(self, cells: Array, threads: Array | int) -> None:
         times = self.shadow.times[cells]
         if self.suspicion is None and np.count_nonzero(times) < len(times):
             i = times.argmin()
             message = f"reads {self._place(cells[i])}, which nothing has written"
             line = self.shadow.clocks.timeline.line
-            self.suspicion = Violation("uninitialised", message, threads[i]), line
+            thread = threads if isinstance(threads, int) else threads[i]
+            self.suspicion = Violation("uninitialised", message, thread), line
 
     def load(self, access: Access, atomic: bool = False) -> Array:
         pattern = self._pattern(access)

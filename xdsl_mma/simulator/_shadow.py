@@ -80,7 +80,7 @@ class Shadow:
         self._reads.readings.clear()
         self._atomics.readings.clear()
 
-    def reserve(self, cells: Array, time: int) -> None:
+    def reserve(self, cells: Array | slice, time: int) -> None:
         """With the time NEVER, cells are barred from all access; with 0, they are as new."""
         self.times[cells], self._agents[cells] = time, self.clocks.first_warpgroup
 
@@ -101,7 +101,7 @@ class Shadow:
         self._agents[cells] = threads + kind * self.clocks.threads if kind else threads
 
     def write_async(self, cells: Array, issuer: int, agent: int) -> int:
-        self.write(cells, np.broadcast_to(issuer, cells.shape), THREAD, None)
+        self.write(cells, np.full(len(cells), issuer), THREAD, None)
         self._agents[cells] = agent
         return int(self.times[cells[0]])
 
@@ -133,7 +133,9 @@ class Shadow:
                 issuers.first,
             )
         time = clocks.tick()
-        self._async_reads.add(time, cells, np.broadcast_to(agent, cells.shape))
+        self._async_reads.add(
+            time, cells, np.ndarray(len(cells), int, np.array(agent), strides=(0,))
+        )
         return time
 
     def check_distinct(self, cells: Array, threads: Array, values: Array | None) -> None:

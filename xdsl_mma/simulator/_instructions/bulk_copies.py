@@ -194,7 +194,7 @@ def _store(d: Decoder, is_tensor: bool) -> Run:
             region, agent = locate(m, t), t.first + BULK * m.clocks.threads
             pieces, cells = _pieces(m, region, int(source(m, t)[0]), t.first)
             time = m.shared.shadow.read_async(cells, t, agent, None if m.strict else BULK)
-            m.shared.check_written(cells, np.broadcast_to(t.first, cells.shape))
+            m.shared.check_written(cells, t.first)
             m.unit(_Stores).latest[t.first] = time
             region.store(m.shared.data.view(f"V{_PIECE}")[pieces])
 

@@ -1,5 +1,6 @@
 """mbarriers: phases, arrivals and byte counts."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -42,6 +43,7 @@ class MBarriers(Unit):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._barriers: dict[int, MBarrier] = {}
+        self._agents: dict[int, int] = defaultdict(machine.clocks.new_agent)
         self._times_out = np.zeros(machine.geometry.size, bool)
         self._tried: dict[int, Array] = {}
         self._futile = 0
@@ -65,7 +67,7 @@ class MBarriers(Unit):
         cells = self._write(offset, thread)
         time = int(m.shared.shadow.times[cells[0]])
         m.shared.shadow.reserve(cells, NEVER)
-        self._barriers[offset] = MBarrier(offset, m.clocks.new_agent(), count, thread, time, count)
+        self._barriers[offset] = MBarrier(offset, self._agents[offset], count, thread, time, count)
 
     def invalidate(self, barrier: MBarrier, thread: int) -> None:
         shared = self.machine.shared

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,27 +29,31 @@ class Fragment:
     """A warp's matrix. `cells[j, lane, i]` numbers, row by row, element `i` of register `j`."""
 
     def __init__(self, type: str, shape: tuple[int, int], cells: Array) -> None:
-        self.type, self.shape, self.cells = type, shape, cells.ravel()
+        self.type, self.shape, self._cells = type, shape, cells
         self.registers, self.bits = len(cells), max(ELEMENT_BITS[type], 32)
-        self._holders = np.unique(self.cells, return_index=True)[1]
+        self._element, self._word = (
+            np.dtype(f"u{-(-n // 8)}") for n in (ELEMENT_BITS[type], self.bits)
+        )
+        self._orders = lru_cache(maxsize=8)(self._find_orders)
+
+    def _find_orders(self, warps: int) -> tuple[Array, Array]:
+        """For so many warps: the cell of each place in the registers, and a place of each cell."""
+        starts = self.shape[0] * self.shape[1] * np.arange(warps)
+        cells = (self._cells[:, None] + starts[:, None, None]).reshape(self.registers, -1)
+        return cells, np.unique(cells, return_index=True)[1].reshape(warps, *self.shape)
 
     def codes(self, words: Array) -> Array:
-        """From a row of words for each register, to a row of elements for each warp."""
-        by_warp = words.reshape(self.registers, -1, WARP).transpose(1, 0, 2)
-        bits = ELEMENT_BITS[self.type]
-        codes = by_warp.ravel().view(f"u{max(bits // 8, 1)}")
-        if bits == 4:
-            codes = np.stack((codes & 15, codes >> 4), axis=1)
-        return codes.reshape(len(by_warp), -1).take(self._holders, axis=1)
+        """From a row of words for each register, to a matrix of elements for each warp."""
+        codes = words.ravel().view(self._element)
+        if ELEMENT_BITS[self.type] == 4:
+            codes = np.stack((codes & 15, codes >> 4), axis=-1)
+        return codes.take(self._orders(words.shape[1] // WARP)[1])
 
     def words(self, codes: Array) -> Array:
-        words = codes.reshape(len(codes), -1).take(self.cells, axis=1).view(f"u{self.bits // 8}")
-        return (
-            words.reshape(-1, self.registers, WARP).transpose(1, 0, 2).reshape(self.registers, -1)
-        )
+        return codes.take(self._orders(len(codes))[0]).view(self._word)
 
     def values(self, words: Array) -> Array:
-        return decode(self.codes(words), self.type).reshape(-1, *self.shape)
+        return decode(self.codes(words), self.type)
 
 
 def per_register(type: str) -> int:

@@ -42,19 +42,18 @@ class _Multipliers(Unit):
         self.fenced, self.finished = [0] * shape[0], [0] * shape[0]
         self.groups = Groups(size)
 
-    def touch(self, t: Threads, registers: list[Register], written: list[Register]) -> None:
+    def touch(self, t: Threads, registers: list[Register]) -> None:
         """An access by any other instruction."""
-        time = self.machine.clocks.tick()
+        time, strict = self.machine.clocks.tick(), self.machine.strict
         for threads in t.each_warpgroup:
             group = threads.first // WARPGROUP
             for register in registers:
-                is_a = self.uses[group, register.row] == _AS_A
-                if is_a and not (self.machine.strict and register in written):
-                    self.touched[group, register.row] = time
-                    continue
-                if (issued := self.issued[group, register.row]) > self.finished[group]:
-                    raise self._in_use(register, issued, threads)
-                self.touched[group, register.row] = time
+                place = group, register.row
+                if self.issued[place] > self.finished[group] and (
+                    strict or self.uses[place] != _AS_A
+                ):
+                    raise self._in_use(register, self.issued[place], threads)
+                self.touched[place] = time
 
     def _in_use(self, register: Register, issued: int, t: Threads) -> Violation:
         line = self.machine.launch.timeline.lines[issued]
@@ -82,10 +81,9 @@ def watching_registers(d: Decoder, run: Run) -> Run:
     watched = [r for r in dict.fromkeys(d.reads + d.writes) if r in d.symbols.wgmma_registers]
     if not watched or d.family == "wgmma.mma_async":
         return run
-    written = d.writes
 
     def checked(m: Machine, t: Threads) -> None:
-        m.unit(_Multipliers).touch(t, watched, written)
+        m.unit(_Multipliers).touch(t, watched)
         run(m, t)
 
     return checked
@@ -130,7 +128,7 @@ class _Operand(NamedTuple):
         elements, cells = m.cached((self, descriptor, t.first // m.geometry.pitch), locate)
         agent = m.clocks.first_warpgroup + t.first // WARPGROUP
         shared.shadow.read_async(cells, t, agent, None if m.strict else COPY)
-        shared.check_written(cells, np.broadcast_to(t.first, cells.shape))
+        shared.check_written(cells, t.first)
         return decode(shared.data.view(f"u{size}").take(elements), self.type)
 
 
