@@ -29,9 +29,7 @@ func.func @f(%a: !a, %b: !b, %c: !c) -> !c {
     "target",
     [
         "vulkan",
-        "vulkan:subgroup=64:shared=65536:f16=16x16x16",
         "vulkan:subgroup=16:f16=8x16x16",
-        "vulkan:subgroup=16:f16=4x8x8",
         "vulkan:subgroup=8:f16=16x16x16",
         "vulkan:subgroup=64:shared=32768:f16=64x16x16",
     ],

@@ -15,10 +15,14 @@ func.func @values(%v: vector<2xi8>, %n: i32) -> vector<1xindex> {
 }
 
 // CHECK-LABEL: @unchanged
+// CHECK-NEXT: spirv.Constant
+// CHECK-NEXT: spirv.AccessChain
 // CHECK-NEXT: spirv.Load
 // CHECK-NEXT: builtin.unrealized_conversion_cast
 // CHECK-NEXT: return
-func.func @unchanged(%p: !spirv.ptr<f32, Workgroup>) -> i32 {
+func.func @unchanged(%s: !spirv.ptr<!spirv.struct<(f32)>, Workgroup>) -> i32 {
+  %zero = spirv.Constant 0 : i32
+  %p = spirv.AccessChain %s[%zero] : !spirv.ptr<!spirv.struct<(f32)>, Workgroup>, i32 -> !spirv.ptr<f32, Workgroup>
   %x = spirv.Load "Workgroup" %p : f32
   %y = builtin.unrealized_conversion_cast %x : f32 to i32
   return %y : i32

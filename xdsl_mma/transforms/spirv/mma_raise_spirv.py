@@ -75,7 +75,8 @@ def _raised(emit: Emitter, op: Operation) -> SSAValue | None:
     if name in _PREDICATES:
         return terms[0].compare(_PREDICATES[name], terms[1]).value
     match name:
-        case "Constant":
+        # A member of a struct has to be picked by a constant of this dialect.
+        case "Constant" if all(u.operation.name != "spirv.AccessChain" for u in op.results[0].uses):
             return emit(arith.ConstantOp.create(result_types=[type], properties=op.properties))
         case "Undef":
             return Term(emit, op.results[0]).like(0).value
