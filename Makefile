@@ -21,7 +21,8 @@ lint: .venv/dev.installed
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
 
-bench: tools
+# The rivals take gigabytes, so they are installed only beside an NVIDIA driver.
+bench: tools $(if $(shell command -v nvidia-smi),.venv/bench.installed)
 	$(BIN)/python benchmarks/matmul.py
 
 fuzz-kernels: tools

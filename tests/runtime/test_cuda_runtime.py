@@ -1,12 +1,14 @@
 """The CUDA runtime, through NVIDIA's bindings, against the mock driver."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.mock_arrays import MODULES, STREAM, CuPyArray, StandardArray, Tensor
 from support.programs import X, Y, axpy
 
+import xdsl_mma
 from xdsl_mma import RunError
 
 KINDS = pytest.mark.parametrize("kind", [Tensor, CuPyArray, StandardArray])
@@ -114,3 +116,16 @@ def test_a_drivers_error_is_named(mock_driver):
     mock_driver.cuModuleLoadData = lambda *_: 222
     with pytest.raises(RunError, match=r"cannot load axpy: .*UNSUPPORTED_PTX_VERSION"):
         axpy().run(1, floats(4), floats(4))
+
+
+def test_a_compiled_program_takes_tensors_and_keeps_their_maps(mock_driver):
+    source = Path(__file__).parents[2] / "examples" / "dynamic_m.mlir"
+    program, random = xdsl_mma.compile(source, target="sm_90a"), np.random.default_rng(0)
+    arrays = [random.normal(size=s).astype(np.float16) for s in ((70, 64), (96, 64), (96,))]
+    x, w, bias = map(Tensor.of, arrays)
+    program.run(x, w, bias)
+    assert mock_driver.calls.count("cuTensorMapEncodeTiled") == 3
+    (y,) = program.run(x, w, bias)
+    assert mock_driver.calls.count("cuTensorMapEncodeTiled") == 4  # The result is new.
+    np.testing.assert_allclose(y.data, xdsl_mma.interpret(source, *arrays)[0], 2e-3, 2e-3)
+    assert program.run(x[:0], w, bias)[0].shape == (0, 96)
