@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from hypothesis import strategies as st
 
 VSCALE = 2
 DTYPES = {
@@ -60,10 +59,10 @@ def dim_map(count, results):
 class Program:
     """A function under construction, with an array for each argument."""
 
-    def __init__(self, data, *, specials):
+    def __init__(self, choices, *, specials):
         """Floats are small integers, so that sums are exact. `specials` adds NaN and so on."""
-        self.draw, self.specials = data.draw, specials
-        self.random = np.random.default_rng(self.number(0, 999))
+        self.choices, self.specials = choices, specials
+        self.random = np.random.default_rng(self.number(0, 2**32))
         self.arguments, self.arrays, self.lines, self.results = [], [], [], []
 
     def text(self):
@@ -73,16 +72,16 @@ class Program:
         return f"func.func @f({', '.join(self.arguments)}) -> ({types}) {{\n  {body}\n}}\n"
 
     def number(self, low, high):
-        return self.draw(st.integers(low, high))
+        return self.choices.randint(low, high)
 
     def pick(self, *choices):
-        return self.draw(st.sampled_from(choices))
+        return self.choices.choice(choices)
 
-    def sometimes(self):
-        return self.pick(False, False, False, True)
+    def sometimes(self, one_in=5):
+        return self.number(1, one_in) == 1
 
     def order(self, count):
-        return self.draw(st.permutations(range(count)))
+        return self.choices.sample(range(count), count)
 
     def shape(self, low, high, sizes=(2, 1, 3, 4)):
         shape = [self.pick(*sizes) for _ in range(self.number(low, high))]
@@ -120,7 +119,7 @@ class Program:
         """The result of `text`, in which `$` is its type. Now and then it gets a second use."""
         value = Value(f"%v{len(self.lines)}", element, None if shape is None else tuple(shape))
         self.lines.append(f"{value.name} = {text.replace('$', value.type)}")
-        if shared and self.pick(*[False] * 7, True):
+        if shared and self.sometimes(8):
             self.keep(value)
         return value
 
@@ -171,7 +170,7 @@ class Program:
         kept = shape[self.number(0, len(shape)) :]
         if not kept and not self.sometimes():
             return None
-        return tuple(1 if self.pick(*[False] * 5, True) else size for size in kept)
+        return tuple(1 if self.sometimes(6) else size for size in kept)
 
     def extract(self, value):
         position = [
@@ -234,25 +233,25 @@ class Program:
 
     def memory(self, element, sizes, container="memref"):
         """The name and type of an argument, whose sizes may be dynamic."""
-        spelled = ["?" if self.pick(*[False] * 5, True) else str(size) for size in sizes]
+        spelled = ["?" if self.sometimes(10) else str(size) for size in sizes]
         type = f"{container}<{'x'.join([*spelled, element])}>"
         return self.parameter(type, self.array(element, sizes)), type
 
     def transfer(self, sizes, along, shape):
         """Reads or writes a vector whose dimensions lie `along` those of memory of `sizes`."""
         element, reads = self.pick("f32", "i8"), None in along or self.pick(True, False)
-        container = "tensor" if self.sometimes() else "memref"
+        container = "tensor" if self.sometimes(10) else "memref"
         memory, type = self.memory(element, sizes, container)
         starts = [self.number(0, size - 1) for size in sizes]
-        if (moving := [d for d in along if d is not None]) and self.pick(*[False] * 7, True):
+        if (moving := [d for d in along if d is not None]) and self.sometimes(12):
             starts[moving[-1]] = sizes[moving[-1]]
         in_bounds = [
-            d is None or (starts[d] + length(size) <= sizes[d] and self.pick(False, True))
+            d is None or (starts[d] + length(size) <= sizes[d] and not self.sometimes(3))
             for d, size in zip(along, shape)
         ]
         place = f"{memory}[{', '.join(map(self.index, starts))}]"
         place += f", {self.argument(element, None).name}" if reads else ""
-        masking = self.pick(None, None, None, "operand", "region") if moving else None
+        masking = self.pick(*[None] * 5, "operand", "operand", "region") if moving else None
         if masking:
             mask = self.argument("i1", tuple(shape[along.index(d)] for d in sorted(moving)))
             place += f", {mask.name}" if masking == "operand" else ""

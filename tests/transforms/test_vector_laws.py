@@ -9,7 +9,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 from support.vector_programs import DTYPES, VSCALE, Program, Value, is_float, length
 from xdsl.dialects.builtin import UnknownLoc
@@ -159,7 +159,7 @@ def bitcast(p, value, element):
 
 def narrow_and_wide(p):
     narrow, wide = p.pick(("i16", "i32"), ("i8", "i32"), ("i16", "i64"), ("i32", "f32"))
-    return (wide, narrow) if p.pick(*[False] * 7, True) else (narrow, wide)
+    return (wide, narrow) if p.sometimes(8) else (narrow, wide)
 
 
 def part_of(p, shape):
@@ -219,7 +219,7 @@ def long_bitcasts(p):
 def short_transfers(p):
     sizes = [p.number(1, 5) for _ in range(p.number(1, 3))]
     along = p.order(len(sizes))[: 2 if p.sometimes() else 1]
-    along = [None] if p.pick(*[False] * 9, True) else along
+    along = [None] if p.sometimes(10) else along
     p.transfer(sizes, along, p.shape(len(along), len(along), (4, 2, 1)))
 
 
@@ -245,8 +245,8 @@ def selects(p):
 @law(transforms.VectorCollapseTransferDimsPass())
 def unit_transfers(p):
     sizes = [p.number(1, 4) for _ in range(p.number(1, 2))] + [1] * p.number(1, 2)
-    shape = [size if size == 1 and not p.sometimes() else p.pick(2, 3, "[1]") for size in sizes]
-    along = p.order(len(sizes)) if p.pick(*[False] * 7, True) else list(range(len(sizes)))
+    shape = [p.pick(*[1] * 14, 2, "[1]") if size == 1 else p.pick(2, 3, "[1]") for size in sizes]
+    along = p.order(len(sizes)) if p.sometimes(12) else list(range(len(sizes)))
     skipped = p.number(0, len(sizes) - 2)
     p.transfer(sizes, along[skipped:], tuple(shape[skipped:]))
 
@@ -383,10 +383,12 @@ def test_keeps_meaning(rewrite, generate, sums):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.data())
-    def check(data):
-        program = Program(data, specials=not sums)
+    # Hypothesis's own choices come in clusters, which would make the share that fires erratic.
+    @given(st.randoms(use_true_random=True))
+    def check(choices):
+        program = Program(choices, specials=not sums)
         generate(program)
+        note(program.text())
         before = xdsl_mma.parse(program.text())
         dce(before)
         after = before.clone()

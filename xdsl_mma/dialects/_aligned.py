@@ -4,6 +4,7 @@ from xdsl.dialects.builtin import I64, IntegerAttr, i64
 from xdsl.ir import Operation
 from xdsl.irdl import IRDLOperation, ParsePropInAttrDict, opt_prop_def, traits_def
 from xdsl.traits import OpTrait
+
 from xdsl_mma.dialects._shapes import require
 
 

@@ -127,7 +127,8 @@ class ForOp(_stock.ForOp):
         if "unsignedCmp" in parts.get("properties", {}) | parts.get("attributes", {}):
             attributes = dict(parts.get("attributes", {}))
             attributes.pop("unsignedCmp", None)
-            return cast(Self, UnsignedForOp.create(**parts | {"attributes": attributes}))
+            parts["attributes"] = attributes
+            return cast(Self, UnsignedForOp.create(**parts))
         return super().create(**parts)
 
     @classmethod

@@ -12,7 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 _Pattern = TypeVar("_Pattern")
-_Match = Callable[[_Pattern, Operation, PatternRewriter], None]
+_Op = TypeVar("_Op", bound=Operation)
+_Match = Callable[[_Pattern, _Op, PatternRewriter], None]
 
 
 def locate(op: Operation, location: LocationAttr) -> None:
@@ -22,11 +23,11 @@ def locate(op: Operation, location: LocationAttr) -> None:
             inner.location = location
 
 
-def keeps_location(match: _Match[_Pattern]) -> _Match[_Pattern]:
+def keeps_location(match: _Match[_Pattern, _Op]) -> _Match[_Pattern, _Op]:
     """Decorates a `match_and_rewrite`: the ops it inserts get the matched op's location."""
 
     @wraps(match)
-    def located(pattern: _Pattern, op: Operation, rewriter: PatternRewriter) -> None:
+    def located(pattern: _Pattern, op: _Op, rewriter: PatternRewriter) -> None:
         location = op.location
         rewriter.operation_insertion_handler.append(lambda new: locate(new, location))
         try:

@@ -11,7 +11,6 @@ from xdsl.dialects.arith import (
     CeilDivUIOp,
     ConstantOp,
     DivfOp,
-    FastMathFlag,
     FastMathFlagsAttr,
     FloorDivSIOp,
     IntegerOverflowAttr,
@@ -35,6 +34,8 @@ from xdsl.dialects.arith import (
     SubiOp,
     XOrIOp,
 )
+from xdsl.dialects.utils import FastMathFlag
+
 from xdsl_mma.dialects._extending import extended
 from xdsl_mma.dialects.arith._casts import (
     ExtFOp,

@@ -37,6 +37,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.str_enum import StrEnum
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import Value, element, require, require_type, type_of, with_element
 
@@ -59,12 +60,11 @@ class RoundingMode(StrEnum):
 class _Rounding(CustomDirective):
     mode: AttributeVariable
 
-    def parse(self, parser: Parser, state: ParsingState) -> bool:
+    def parse(self, parser: Parser, state: ParsingState) -> None:
         for number, mode in enumerate(RoundingMode):
             if parser.parse_optional_keyword(mode):
                 self.mode.set(state, IntegerAttr(number, i32))
-                return True
-        return False
+                return
 
     def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
         if isinstance(number := self.mode.get(op), IntegerAttr):

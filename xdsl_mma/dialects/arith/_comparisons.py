@@ -20,6 +20,7 @@ from xdsl.parser import Parser
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.printer import Printer
 from xdsl.traits import HasCanonicalizationPatternsTrait, Pure
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import Value, require, require_type, type_of, with_element
 

@@ -4,6 +4,7 @@ from xdsl.dialects import arith as stock
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, traits_def
 from xdsl.traits import NoMemoryEffect, Pure
+
 from xdsl_mma.dialects._extending import replaces
 
 

@@ -2,6 +2,7 @@
 
 from xdsl.dialects import vector as _stock
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag, FMAOp
+
 from xdsl_mma.dialects._extending import extended
 from xdsl_mma.dialects.vector._elements import (
     FromElementsOp,

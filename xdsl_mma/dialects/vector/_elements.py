@@ -25,6 +25,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryWriteEffect, Pure
 from xdsl.utils.str_enum import StrEnum
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     Dim,

@@ -31,6 +31,7 @@ from xdsl.traits import (
     Pure,
     SingleBlockImplicitTerminator,
 )
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import Value, dims, require, require_type
 from xdsl_mma.dialects.vector._syntax import parse_types, print_operands, print_types

@@ -36,6 +36,7 @@ from xdsl.traits import (
     MemoryWriteEffect,
     Pure,
 )
+
 from xdsl_mma.dialects._aligned import AlignedAccess, alignment_property
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (

@@ -45,6 +45,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.str_enum import StrEnum
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     Dim,
@@ -236,7 +237,7 @@ class ContractionOp(MaskableComputation):
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
-        names = ArrayAttr(StringAttr(iterator.value) for iterator in self.iterators)
+        names = ArrayAttr(StringAttr(str(iterator)) for iterator in self.iterators)
         printer.print_attr_dict(
             {"indexing_maps": self.indexing_maps, "iterator_types": names, "kind": self.kind}
         )

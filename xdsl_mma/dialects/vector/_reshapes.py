@@ -5,7 +5,7 @@ from math import prod
 from typing import ClassVar
 
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import DenseArrayBase, FixedBitwidthType, IndexType, VectorType, i64
+from xdsl.dialects.builtin import I64, DenseArrayBase, FixedBitwidthType, IndexType, VectorType, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -18,6 +18,7 @@ from xdsl.irdl import (
     traits_def,
 )
 from xdsl.traits import Pure
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     UNIT,
@@ -169,7 +170,7 @@ class ShuffleOp(stock.ShuffleOp):
         self,
         v1: Value,
         v2: Value,
-        mask: DenseArrayBase | Sequence[int],
+        mask: DenseArrayBase[I64] | Sequence[int],
         *,
         result_type: VectorType | None = None,
     ) -> None:

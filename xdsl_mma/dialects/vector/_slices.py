@@ -33,6 +33,7 @@ from xdsl.irdl import (
     var_operand_def,
 )
 from xdsl.traits import Pure
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     UNIT,

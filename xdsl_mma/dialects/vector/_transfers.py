@@ -31,6 +31,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, MemoryEffectKind
+
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     UNIT,
@@ -77,7 +78,7 @@ def _mask_type(vector: Attribute, map: AffineMap) -> VectorType:
 
 def _parse_access(
     parser: Parser,
-) -> tuple[UnresolvedOperand, list[SSAValue], list[UnresolvedOperand]]:
+) -> tuple[UnresolvedOperand, Sequence[SSAValue], list[UnresolvedOperand]]:
     """`%memory[%i, %j]`, and any operands after it."""
     memory = parser.parse_unresolved_operand()
     indices = parser.parse_comma_separated_list(

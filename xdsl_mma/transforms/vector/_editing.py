@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
     BytesAttr,
+    CompileTimeFixedBitwidthType,
     DenseIntOrFPElementsAttr,
     FloatAttr,
     IntegerAttr,
@@ -107,6 +108,7 @@ def splat(bits: bytes, type: Attribute) -> arith.ConstantOp:
 
 
 def zeros(type: VectorType) -> arith.ConstantOp:
+    assert isinstance(type.element_type, CompileTimeFixedBitwidthType)
     return splat(bytes(type.element_type.compile_time_size), type)
 
 

@@ -15,6 +15,8 @@ from xdsl_mma.transforms.vector._editing import edit_contraction, rewrite
 
 __all__ = ["FoldArithExtIntoContractionOp", "VectorFoldArithExtPass"]
 
+_Widening = stock_arith.ExtFOp | stock_arith.ExtSIOp
+
 
 class FoldArithExtIntoContractionOp(RewritePattern):
     """`contract(ext a, ext b)` becomes `contract(a, b)`, for `extf` and `extsi` of one type.
@@ -25,8 +27,7 @@ class FoldArithExtIntoContractionOp(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: vector.ContractionOp, rewriter: PatternRewriter) -> None:
         lhs, rhs = op.lhs.owner, op.rhs.owner
-        widenings = stock_arith.ExtFOp | stock_arith.ExtSIOp
-        if not (isinstance(lhs, widenings) and isinstance(rhs, widenings)):
+        if not (isinstance(lhs, _Widening) and isinstance(rhs, _Widening)):
             return
         fits = (element_bits(op.acc.type) or 0) >= (element_bits(op.lhs.type) or 0)
         if fits and element(lhs.input.type) == element(rhs.input.type):

@@ -6,7 +6,7 @@ from math import prod
 from xdsl.context import Context
 from xdsl.dialects import arith as stock_arith
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, i1, i32, i64
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, VectorType, i1, i32, i64
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -78,7 +78,7 @@ class VectorCreateMaskOpConversion(RewritePattern):
             bound = emit(rewriter, arith.MaxSIOp(bound, emit(rewriter, constant(0))))
             bound = emit(rewriter, arith.MinSIOp(bound, emit(rewriter, constant(count))))
         integer = i32 if self.force_32bit_indices else i64
-        type = vector_type(integer, shape)
+        type = VectorType(integer, [dim.size for dim in shape])
         lanes = arith.ConstantOp(DenseIntOrFPElementsAttr.from_list(type, range(count)))
         narrowed = arith.IndexCastOp(bound, integer)
         bounds = vector.BroadcastOp(narrowed, type)
