@@ -94,12 +94,13 @@ def _ptx(module: ModuleOp) -> _Emitted:
 
 
 def _spirv(module: ModuleOp) -> _Emitted:
-    from xdsl_mma.backend._spirv import binary, requirements, text
+    from xdsl_mma.backend._spirv import listing, requirements
     from xdsl_mma.dialects import spirv
 
     for op in module.ops:
         if isinstance(op, spirv.ModuleOp) and op.sym_name is not None:
-            yield op.sym_name.data, text(op), binary(op), requirements(op).workgroup_bytes
+            code = listing([op])
+            yield op.sym_name.data, code.text(), code.binary(), requirements(op).workgroup_bytes
 
 
 _EMITTERS = {"ptx": _ptx, "spirv": _spirv}

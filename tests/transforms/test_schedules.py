@@ -186,3 +186,24 @@ def test_slow_paths_are_not_silent(shape, element, options, message):
     source = gemm(*shape, "nn", element, "i32" if element == "i8" else "f32")
     remarks = "\n".join(compile_quietly(source, **options).remarks)
     assert re.search(rf"<string>:\d+:\d+: remark: .*{message}", remarks)
+
+
+DYNAMIC = """func.func @f(%a: memref<?x?xf16>, %b: memref<?x?xf16>, %c: memref<?x?xf32>) {
+  linalg.matmul ins(%a, %b : memref<?x?xf16>, memref<?x?xf16>) outs(%c : memref<?x?xf32>)
+  return
+}"""
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_dynamic_sizes_get_wide_copies_when_they_are_aligned(target):
+    program = compile_quietly(DYNAMIC, target=target, tile=(64, 32, 32))
+    random = np.random.default_rng(0)
+    assert len(program.kernels) == 1
+    assert "if a dynamic size is no multiple of 8" in "".join(program.remarks)
+    for m, n, k in [(67, 40, 72), (5, 40, 70), (5, 33, 72), (5, 8, 0)]:
+        a, b = (random.integers(-2, 3, size).astype(np.float16) for size in ((m, k), (k, n)))
+        c, report = np.ones((m, n), np.float32), Report()
+        program._runner.run([a, b, c], "cpu", report)
+        np.testing.assert_array_equal(c, 1 + a.astype(np.float32) @ b)
+        ((_, counters),) = report.counters
+        assert ("cp.async" in counters.instructions) == (n % 8 == k % 8 == 0)

@@ -15,6 +15,7 @@ __all__ = ["MmaLowerPass"]
 
 _TILE_STAGES = (
     "mma-normalize-tiles",
+    "mma-branch-on-alignment",
     "mma-select-instructions",
     "mma-stage-results",
     "mma-order-blocks",
@@ -58,7 +59,10 @@ def _names(options: Stage, module: ModuleOp) -> Iterator[str]:
         yield from ("vector-fold-shape-casts", "vector-sink-ops")
         if options.fast_math:
             yield from ("vector-reduction-to-contract", "vector-fold-chained-reductions")
-    yield from ("mma-form-kernels", "mma-outline-kernels", "mma-flatten-arguments")
+    yield "mma-form-kernels"
+    if dialects & {"affine", "memref", "scf"}:
+        yield "mma-simplify-ops"
+    yield from ("mma-outline-kernels", "mma-flatten-arguments")
     has_fragments = any(name.startswith(("gpu.subgroup_mma_", "nvgpu.")) for name in ops)
     if has_fragments:
         yield "mma-raise-fragments"

@@ -2,6 +2,7 @@
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "mma_normalize_tiles": ("MmaNormalizeTilesPass",),
+    "mma_branch_on_alignment": ("MmaBranchOnAlignmentPass",),
     "mma_select_instructions": ("MmaSelectInstructionsPass",),
     "mma_stage_results": ("MmaStageResultsPass",),
     "mma_order_blocks": ("MmaOrderBlocksPass",),

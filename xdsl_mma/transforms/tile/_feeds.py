@@ -100,8 +100,6 @@ class FedLoop:
             and counts_from_zero(outer[0], scalars)
             and not any(_is_within(term.value, outer[0]) for term in self.trips.unknowns())
         )
-        if others or not is_counted:
-            return self.op, "its loop is not the kernel's main loop"
         for feed in self.feeds:
             reason = "it is computed in the kernel"
             if (source := feed.source(scalars)) is not None:
@@ -109,6 +107,8 @@ class FedLoop:
                 reason = window_of(source, scalars) if is_steady else "the kernel writes its array"
             if isinstance(reason, str):
                 return feed.write, reason
+        if others or not is_counted:
+            return self.op, "its loop is not the kernel's main loop"
         return None
 
     def values_at(

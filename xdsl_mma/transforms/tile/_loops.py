@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import IndexType
+from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -10,6 +10,9 @@ from xdsl_mma.dialects import arith, scf
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms.tile._index import Index
 from xdsl_mma.transforms.tile._scalars import compute
+
+MULTIPLE = "mma.multiple"
+"""On an `scf.if` that asks whether dynamic sizes are multiples of this number."""
 
 Body = Callable[[Emitter, SSAValue, Sequence[SSAValue]], Sequence[SSAValue] | None]
 
@@ -50,3 +53,13 @@ def enclosing_loops(op: Operation) -> list[Operation]:
             loops.append(parent)
         parent = parent.parent_op()
     return loops
+
+
+def missed_multiple(op: Operation) -> int | None:
+    """What dynamic sizes are not all multiples of, where `op` runs."""
+    while (parent := op.parent_op()) is not None:
+        multiple = parent.attributes.get(MULTIPLE)
+        if isinstance(multiple, IntegerAttr) and op.parent_region() is parent.regions[1]:
+            return multiple.value.data
+        op = parent
+    return None

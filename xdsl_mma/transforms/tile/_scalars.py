@@ -1,6 +1,6 @@
 """Between a kernel's `index` values, affine maps, and expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects import arith, gpu, memref, scf
 from xdsl.dialects.builtin import IndexType, IntegerType
@@ -28,9 +28,12 @@ _HUGE = (1 << 63) - 1
 class Scalars:
     """Reads the `index` values of one kernel as expressions, and knows their ranges."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, multiples: Mapping[SSAValue, int] | None = None) -> None:
+        """`multiples` are numbers to take some values as multiples of."""
         self.launch = launch
         self._known: dict[SSAValue, Index] = {}
+        for value, multiple in (multiples or {}).items():
+            self._known[value] = self(value) // multiple * multiple
 
     def __call__(self, value: Extent) -> Index:
         if isinstance(value, int):

@@ -43,7 +43,7 @@ def window_of(access: Access, scalars: Scalars) -> Window | str:
         return f"its rows are not known to start at multiples of {WIDEST_BYTES} bytes"
     extents = (view.root, view.offset, *view.sizes, *view.strides)
     if not all(isinstance(e, int) or scalars.launch.is_known_to_host(e) for e in extents):
-        return "its view is not known before the launch"
+        return "its rows are not known to be aligned before the launch"
     axes = [*outer, last]
     kept = (tuple(values[i] for i in axes) for values in (view.sizes, view.strides))
     return Window(

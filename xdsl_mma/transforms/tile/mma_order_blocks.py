@@ -100,11 +100,13 @@ class _Order:
             for value, size in zip(launch.grid, self.sizes)
         ]
         host, scalars = launch.host, Scalars(launch)
-        blocks = compute(host, reduce(Index.__mul__, self.sizes))
-        if most is not None:
-            blocks = host(arith.MinUIOp(blocks, compute(host, most * self.cluster)))
-        if not (number := scalars(blocks)).terms:
-            blocks = compute(host, number)
+        tiles = reduce(Index.__mul__, self.sizes)
+        if most is None:
+            blocks = compute(host, tiles)
+        else:
+            blocks = compute(host, most * self.cluster)
+            if tiles.terms:
+                blocks = host(arith.MinUIOp(compute(host, tiles), blocks))
         one = compute(host, 1)
         launch.change(grid=[blocks, one, one], cluster=self.cluster if self.cluster > 1 else None)
         block = scalars(emit(BlockIdOp("x")))
@@ -149,6 +151,8 @@ class _Order:
         band, number = divide(number, columns * height)
         top = band * height
         if rows % height.constant != Index():
-            height = built(arith.MinUIOp, rows - top, height)
+            # The maximum changes nothing, but its range keeps the division to 32 bits. One of 64
+            # is a call, after which ptxas computes addresses anew in every step of the main loop.
+            height = built(arith.MinSIOp, built(arith.MaxSIOp, rows - top, Index(1)), height)
         column, row = divide(number, height)
         return [compute(emit, i) for i in ((top + row) * self.cluster + rank, column, layer)]

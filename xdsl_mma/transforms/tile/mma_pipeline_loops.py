@@ -15,7 +15,7 @@ from xdsl_mma.transforms.tile._access import WIDEST_BYTES
 from xdsl_mma.transforms.tile._buffers import LINE_BYTES, plan, warps_of
 from xdsl_mma.transforms.tile._components import layout_of
 from xdsl_mma.transforms.tile._feeds import FedLoop, Feed, is_repeatable, producers, respelled
-from xdsl_mma.transforms.tile._loops import enclosing_loops
+from xdsl_mma.transforms.tile._loops import enclosing_loops, missed_multiple
 from xdsl_mma.transforms.tile._rings import BarrierRing, TmaRing
 from xdsl_mma.transforms.tile._scalars import Scalars
 from xdsl_mma.transforms.tile._tile_stage import TileStage
@@ -122,9 +122,8 @@ def _is_copied(feed: Feed, scalars: Scalars, gpu: Gpu) -> bool:
         return False
     width = source.run(1, scalars) * source.element_bytes
     if width < min(WIDEST_BYTES, source.shape[1] * source.element_bytes):
-        remark(
-            feed.write,
-            f"an operand is loaded {width} bytes at a time: its rows are not known to start and "
-            f"end at multiples of {WIDEST_BYTES} bytes",
-        )
+        reason = f"its rows are not known to start and end at multiples of {WIDEST_BYTES} bytes"
+        if multiple := missed_multiple(feed.write):
+            reason = f"if a dynamic size is no multiple of {multiple}, its rows are not aligned"
+        remark(feed.write, f"an operand is loaded {width} bytes at a time: {reason}")
     return gpu.has_async_copy and width >= _LEAST_COPY_BYTES

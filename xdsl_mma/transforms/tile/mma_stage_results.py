@@ -86,7 +86,7 @@ class MmaStageResultsPass(TileStage):
         if self.tma_store is False or (self.tma is False and not self.tma_store):
             return False
         reason = window_of(lines, scalars)
-        if enclosing_loops(op) or _accesses(op) > 1:
+        if not isinstance(reason, str) and (enclosing_loops(op) or _accesses(op) > 1):
             reason = "the kernel has other accesses to its array"
         if isinstance(reason, str):
             remark(op, f"a result is stored without TMA, because {reason}")

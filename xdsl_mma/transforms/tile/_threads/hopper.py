@@ -81,7 +81,7 @@ def _release(kernel: Kernel, op: tile.ReleaseOp) -> None:
     is_remote = _cluster(kernel) > 1
     with code.only_if(code.holds([_cluster(kernel) - 1 - code.lane])):
         if is_remote:
-            barrier = code(ptx.MapaOp(barrier, code.number(code.lane)))
+            barrier = code(ptx.MapaOp(barrier, code.number(code.lane % _cluster(kernel))))
         code.add(ptx.MBarrierArriveOp(barrier, remote=is_remote))
 
 

@@ -1,0 +1,46 @@
+"""One failing case for each message of the tile dialect's verifiers."""
+
+import pytest
+
+import xdsl_mma
+
+PROLOGUE = """
+!b = memref<1x16x16xf16, #gpu.address_space<workgroup>>
+!deep = memref<1x16x32xf16, #gpu.address_space<workgroup>>
+!sum = vector<16x16xf32>
+#same = affine_map<(d0) -> (d0)>
+func.func @f(%x: memref<16xf16>, %i: index, %on: vector<2xi1>, %acc: !sum, %other: !b,
+             %wide: vector<32x16xf32>, %all: vector<16x16xi1>) {
+  %b = tile.alloc : !b
+  %deep = tile.alloc : !deep
+"""
+READ = " : memref<16xf16>, vector<4xf16>"
+MMA = '%r = tile.mma "mma.sync.m16n8k16.f16.f16.f32" %b[%i], '
+ONE = "{warps = array<i64: 1, 1>}"
+
+CASES = {
+    "map must take 1 dimensions and 1 symbols": f"%r = tile.read %x[%i] at #same{READ}",
+    "map must have 1 results": f"%r = tile.read %x[] at affine_map<(d0) -> (d0, 0)>{READ}",
+    "guards must take": f"%r = tile.read %x[] at #same where affine_map<() -> (0)>{READ}",
+    "same element type": "%r = tile.read %x[] at #same : memref<16xf16>, vector<4xf32>",
+    "must have the shape of": f"%r = tile.read %x[] at #same mask %on : vector<2xi1>{READ}",
+    "padding must be an element": f"%r = tile.read %x[] at #same else %i : index{READ}",
+    "rank-1 memref of f16": "%r = tile.flatten %x : memref<16xf16> to memref<4x4xf16>",
+    "static shape": "%r = tile.alloc : memref<?xf16>",
+    "strips need rows and columns": "%r = tile.alloc {strip = 32} : memref<4xf16>",
+    "neither a mask nor offsets": "tile.fetch %x[] at affine_map<(d0, d1) -> (d1)>"
+    " mask %all : vector<16x16xi1> into %b[%i] : memref<16xf16>, !b",
+    "must be a tile.alloc": f"{MMA}%other[%i], %acc {ONE} : !b, !b into !sum",
+    "disagree on k": f"{MMA}%deep[%i], %acc {ONE} : !b, !deep into !sum",
+    "two positive numbers": f"{MMA}%b[%i], %acc {{warps = array<i64: 0, 1>}} : !b, !b into !sum",
+    "no whole number": f"{MMA}%b[%i], %acc {{warps = array<i64: 2, 1>}} : !b, !b into !sum",
+    "must be a matrix within": f"{MMA}%b[%i], %wide {ONE} : !b, !b into vector<32x16xf32>",
+    "unknown instruction": f'%r = tile.mma "fma" %b[%i], %b[%i], %acc {ONE} : !b, !b into !sum',
+    "types of the operands": "%r = tile.wait_mma %acc {pending = 0} : (!sum) -> vector<2xf32>",
+}
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_verifier(message):
+    with pytest.raises(xdsl_mma.CompileError, match=f"<string>:10:.*{message}"):
+        xdsl_mma.parse(f"{PROLOGUE}  {CASES[message]}\n  return\n}}")
