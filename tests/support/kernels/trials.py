@@ -27,7 +27,10 @@ _TYPES = [("f16", "f32")] * 6 + [("f16", "f16")] * 4 + [("i8", "i32")] * 3
 _TYPES += [("bf16", "f32"), ("f32", "f32"), ("f64", "f64")]
 _WHOLE = [(16, 16, 16)] * 4 + [(16, 8, 16), (16, 16, 32), (32, 16, 16), (16, 32, 16)]
 _RAGGED = [(8, 8, 8), (8, 16, 8), (3, 5, 7), (1, 16, 16), (16, 1, 8), (17, 9, 20), (24, 40, 16)]
+_LARGE = [(64, 64, 32), (64, 32, 64), (128, 32, 16), (48, 80, 32), (70, 36, 24)]
+"""These take several warps, and on Hopper `wgmma`."""
 _NVIDIA = [("sm_80", None)] * 4 + [("sm_80", "wmma"), ("sm_75", None), ("sm_90a", None)]
+_HOPPER = [("sm_90a", None)] * 2
 _MULTIPLY = re.compile(r"wmma\.mma|mma\.sync|wgmma\.mma_async|OpCooperativeMatrixMulAddKHR")
 
 
@@ -48,6 +51,8 @@ class Trial:
         self.allow_tf32 = types[0] == "f32" and pick((True, False))
         if self.entry == "vector":
             risk, shape = pick((0, 0.1, 0.2, 0.3)), pick((shape, pick(_RAGGED)))
+            if self.seed % 8 == 7:
+                shape, self.target, self.instruction = pick(_LARGE), *pick(_NVIDIA[3:] + _HOPPER)
             self.recipe = Recipe(types, shape, risk, depth, blocks=pick((True, False, False)))
         else:
             # Lanes that repeat a product race on its result, so those slices must all convert.

@@ -92,7 +92,7 @@ class Values(Memory):
                 return self.spread(self.read((like.shape[axis],), element), like.shape, axis)
             case "cast":
                 return self.cast(self.read(like.shape, self.pick("i8", "f16", "f32")), element)
-            case "table":
+            case "table" if rows * columns <= 512:
                 numbers = [literal(self.pick(-1, 0, 1), element) for _ in range(rows * columns)]
                 table = str(np.reshape(numbers, like.shape).tolist()).replace("'", "")
                 return replace(
