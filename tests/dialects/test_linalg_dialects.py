@@ -27,7 +27,8 @@ def use_of(op, element):
         steps = f"{{strides = dense<{[2, 3, 4][:axes]}> : tensor<{axes}xi64>, "
         steps += f"dilations = dense<{[5, 6, 7][:axes]}> : tensor<{axes}xi64>}}"
     names = [f"%x{i}" for i in range(len(types))]
-    return f"""func.func @{op.name}({", ".join(map(": ".join, zip(names, types)))}) -> {types[-1]} {{
+    parameters = ", ".join(map(": ".join, zip(names, types)))
+    return f"""func.func @{op.name}({parameters}) -> {types[-1]} {{
       %y = {op.name} {steps} ins({", ".join(names[:-1])} : {", ".join(types[:-1])})
           outs({names[-1]} : {types[-1]}) -> {types[-1]}
       return %y : {types[-1]}

@@ -119,6 +119,11 @@ class Function:
         name = self.parameter(type, array[..., : sizes[-1]] if padded else array)
         return Value(name, tuple(shape), element, self.container, layout)
 
+    def declare(self, shape, element):
+        """An argument for which no array is made."""
+        type = Value("", tuple(shape), element, self.container).type
+        return Value(self.parameter(type, None), tuple(shape), element, self.container)
+
     def empty(self, shape, element):
         op = "tensor.empty" if self.container == "tensor" else "memref.alloc"
         return self.define(f"{op}({', '.join(s.name for s in shape if s.name)})", shape, element)
