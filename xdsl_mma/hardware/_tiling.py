@@ -39,7 +39,9 @@ class Tiling:
 _TYPICAL_SIZE = 4096
 """What a dynamic size is taken to be."""
 
-_LEAST_SPLIT_DEPTH = 512
+_MOST_STAGE_BYTES = 24 << 10
+
+_LEAST_SPLIT_K, _LEAST_SPLIT_DEPTH = 2048, 512
 """A shorter part of K would spend more on its partial sum than it saves."""
 
 
@@ -51,28 +53,38 @@ def choose_tiling(problem: Problem, gpu: Gpu, options: Options) -> Tiling:
         _TYPICAL_SIZE if size is None else max(size, 1)
         for size in (1 if problem.batch is None else problem.batch, problem.m, problem.n, problem.k)
     )
-    if options.tile is not None:
-        tile_m, tile_n, tile_k = options.tile
-        _check(options.tile, atom)
-    else:
-        tile_m, tile_n, tile_k = _largest(atom, problem, gpu)
-        least_m, least_n, least_k = (8, 8, 1) if atom is None else atom.shape
-        least_n = max(least_n, min(least_m, 16))
-        tile_m = min(tile_m, max(least_m, power_of_two_above(m)))
-        tile_n = min(tile_n, max(least_n, power_of_two_above(n)))
-        tile_k = min(tile_k, max(least_k, power_of_two_above(k)))
-        # Smaller tiles load more for each multiply, but are better than idle multiprocessors.
-        while 4 * batch * -(-m // tile_m) * -(-n // tile_n) < 3 * gpu.multiprocessors:
-            if max(tile_m, tile_n) <= 64:
-                break
-            tile_m, tile_n = (tile_m // 2, tile_n) if tile_m >= tile_n else (tile_m, tile_n // 2)
-    blocks = batch * -(-m // tile_m) * -(-n // tile_n)
-    splits = 1 if problem.k is None else min(gpu.multiprocessors // blocks, k // _LEAST_SPLIT_DEPTH)
     # Partial sums of a type narrower than 32 bits would each be rounded.
-    is_worth_it = splits > 1 and k >= 4 * _LEAST_SPLIT_DEPTH and BITS.get(problem.types[2], 0) >= 32
-    return Tiling(
-        tile_m, tile_n, tile_k, options.split_k or (min(splits, 16) if is_worth_it else 1)
-    )
+    can_split = problem.k is not None and BITS.get(problem.types[2], 0) >= 32
+    most_splits = min(k // _LEAST_SPLIT_DEPTH, 16) if can_split and k >= _LEAST_SPLIT_K else 1
+
+    def splits(tile_m: int, tile_n: int) -> tuple[int, bool]:
+        """How many parts of K there are multiprocessors for, and whether most are then busy."""
+        blocks = batch * -(-m // tile_m) * -(-n // tile_n)
+        parts = options.split_k or max(1, min(gpu.multiprocessors // blocks, most_splits))
+        # Partial sums are worth their traffic for a full tile, and for no thin one.
+        is_full = max(tile_m, tile_n) == min(tile_m, tile_n) == 128 and parts >= 4
+        return parts, 4 * blocks * (parts if is_full else 1) >= 3 * gpu.multiprocessors
+
+    if options.tile is not None:
+        _check(options.tile, atom)
+        tile_m, tile_n, tile_k = options.tile
+        return Tiling(tile_m, tile_n, tile_k, splits(tile_m, tile_n)[0])
+    tile_m, tile_n, tile_k = _largest(atom, problem, gpu)
+    least_m, least_n, least_k = (8, 8, 1) if atom is None else atom.shape
+    tile_m = min(tile_m, max(least_m, power_of_two_above(m)))
+    tile_n = min(tile_n, max(least_n, min(least_m, 16), power_of_two_above(n)))
+    tile_k = min(tile_k, max(least_k, power_of_two_above(k)))
+    # Smaller tiles load more for each multiply, but are better than idle multiprocessors.
+    smallest = max(32, least_m, least_n) if min(tile_m, tile_n) <= 16 else 64
+    while max(tile_m, tile_n) > smallest and not splits(tile_m, tile_n)[1]:
+        tile_m, tile_n = (tile_m // 2, tile_n) if tile_m >= tile_n else (tile_m, tile_n // 2)
+    parts = splits(tile_m, tile_n)[0]
+    if atom is not None and atom.operands == "registers":
+        # A small tile takes longer steps, to keep as many bytes on their way as a large one.
+        line_bytes = (tile_m + tile_n * problem.accumulators) * BITS[atom.types[0]] // 8
+        while 2 * tile_k * line_bytes <= _MOST_STAGE_BYTES and 16 * tile_k * parts <= k:
+            tile_k *= 2
+    return Tiling(tile_m, tile_n, tile_k, parts)
 
 
 def _largest(atom: Atom | None, problem: Problem, gpu: Gpu) -> tuple[int, int, int]:

@@ -94,7 +94,9 @@ class BarrierRing(_Ring):
             stage = step % self.stages
             for feed, value in zip(loop.feeds, values):
                 if feed in copied and (source := feed.source(scalars, value)):
-                    source.copy(late, tile.FetchOp, feed.write.memory, compute(late, stage))
+                    # Fetches yield to the multiplies, unless they have only this step to arrive.
+                    emit = early if lead == 1 else late
+                    source.copy(emit, tile.FetchOp, feed.write.memory, compute(emit, stage))
                 else:
                     Access.whole(feed.write.memory, stage, feed.transposed).write(late, value)
             if copied:

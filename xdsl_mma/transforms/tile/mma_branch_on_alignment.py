@@ -1,4 +1,4 @@
-"""`mma-branch-on-alignment`: gives dynamic sizes wide accesses whenever they turn out to allow it."""
+"""`mma-branch-on-alignment`: gives dynamic sizes wide accesses whenever they allow it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,0 +1,28 @@
+"""Default tiles follow from the problem's shape and the GPU."""
+
+from dataclasses import astuple
+
+import pytest
+
+from xdsl_mma.hardware._gpus import gpu_for
+from xdsl_mma.hardware._options import Options
+from xdsl_mma.hardware._tiling import Problem, choose_tiling
+
+
+@pytest.mark.parametrize(
+    ("target", "shape", "total", "expected"),
+    [
+        ("sm_80", (4096, 4096, 4096), "f32", (128, 128, 32, 1)),
+        ("sm_90a", (None, 4096, 4096), "f32", (128, 256, 64, 1)),
+        ("sm_90a", (1024, 1024, 1024), "f32", (64, 128, 64, 1)),
+        ("sm_90a", (128, 4096, 4096), "f32", (128, 128, 64, 4)),
+        ("sm_90a", (16, 4096, 4096), "f32", (16, 32, 256, 1)),
+        ("sm_90a", (64, 64, 65536), "f32", (64, 64, 64, 16)),
+        ("sm_90a", (64, 64, 65536), "f16", (64, 64, 64, 1)),
+        ("sm_90a", (64, 64, None), "f32", (64, 64, 64, 1)),
+        ("sm_80", (1, 1, 1), "f32", (16, 16, 16, 1)),
+    ],
+)
+def test_default_tiling(target, shape, total, expected):
+    options, problem = Options(target), Problem(1, *shape, ("f16", "f16", total))
+    assert astuple(choose_tiling(problem, gpu_for(options), options)) == expected
