@@ -5,7 +5,7 @@ export XDSL_MMA_TOOLS ?= $(CURDIR)/.tools
 
 EXAMPLE := examples/linear_bias_gelu.mlir
 
-.PHONY: demo test lint bench fuzz-kernels fuzz-vector tools clean
+.PHONY: demo test lint bench fuzz-layers fuzz-kernels fuzz-vector tools clean
 
 demo: tools
 	$(BIN)/xdsl-mma check $(EXAMPLE) --target sm_80
@@ -30,6 +30,10 @@ fuzz-kernels: tools
 
 fuzz-vector: .venv/test.installed
 	VECTOR_LAWS_EXAMPLES=200 $(BIN)/pytest --quiet tests/transforms/test_vector_laws.py
+
+fuzz-layers: tools
+	PYTHONPATH=tests $(BIN)/python -m support.random_layers --count 300 \
+		interpreter sm_75 sm_80 sm_86 sm_89 sm_90a sm_120 lavapipe
 
 tools: .venv/cuda.installed
 	$(BIN)/xdsl-mma tools install

@@ -23,10 +23,18 @@ from rich.table import Table
 
 HERE = Path(__file__).parent
 XDSL_MMA = (sys.executable, "-m", "xdsl_mma.cli")
-PLUGIN = """import time, xdsl.xdsl_opt_main
-start = time.process_time()
-import xdsl_mma.plugin
-print(time.process_time() - start)"""
+# Python's own cache of bytecode is part of any installation.
+CACHING = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+PARTS = (
+    "plugin",
+    *(f"dialects.{name}" for name in ("arith", "memref", "scf", "vector", "linalg", "gpu")),
+)
+LOAD = """import sys, time, xdsl.xdsl_opt_main
+from xdsl.dialects import arith, func, gpu, linalg, memref, scf, vector
+for part in sys.argv[1:]:
+    start = time.process_time()
+    __import__(f"xdsl_mma.{part}")
+    print(time.process_time() - start)"""
 
 
 class Cost(NamedTuple):
@@ -37,8 +45,7 @@ class Cost(NamedTuple):
 
 def run(command: Sequence[str | Path]) -> Cost:
     with tempfile.TemporaryDirectory() as cache:
-        # Python's own cache of bytecode is part of any installation.
-        environment = os.environ | {"TRITON_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        environment = CACHING | {"TRITON_CACHE_DIR": cache}
         start = time.perf_counter()
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
         _, status, usage = os.wait4(child.pid, 0)
@@ -88,8 +95,11 @@ def main() -> None:
         wall, cpu, megabytes = map(median, zip(*costs))
         table.add_row(name, f"{wall:.2f}", f"{cpu:.2f}", f"{megabytes:.0f}")
     Console(width=100).print(table)
-    loads = [subprocess.check_output([sys.executable, "-c", PLUGIN]) for _ in range(arguments.runs)]
-    print(f"Loading the plugin takes xdsl-opt {median(map(float, loads)) * 1e3:.1f} ms.")
+    command = sys.executable, "-c", LOAD, *PARTS
+    loads = [subprocess.check_output(command, env=CACHING).split() for _ in rounds]
+    print("CPU time that xdsl-opt spends on loading our modules, beyond stock xDSL's:")
+    for part, seconds in zip(PARTS, zip(*loads[1:])):
+        print(f"  {part}: {median(map(float, seconds)) * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":
