@@ -149,3 +149,24 @@ def test_a_carried_tile_is_both_factors_and_padded():
     }}""")
     a, c = np.random.default_rng(0).integers(-128, 128, (16, 16)), np.ones((16, 16), np.int32)
     np.testing.assert_array_equal(program.run(a.astype(np.int8), c, 0, 1)[0], a @ a + 1)
+
+
+@pytest.mark.parametrize("column", [1, 8])
+def test_tma_needs_an_aligned_first_column(column):
+    tile, sums = "vector<64x16xf16>", "vector<64x64xf32>"
+    program = compiled(
+        f"""
+    func.func @f(%a: {tile}, %y: memref<64x80xf32>) {{
+      %0 = arith.constant 0 : index
+      %j = arith.constant {column} : index
+      %c = arith.constant dense<0.0> : {sums}
+      %d = vector.contract {PRODUCT} %a, %a, %c : {tile}, {tile} into {sums}
+      vector.transfer_write %d, %y[%0, %j] : {sums}, memref<64x80xf32>
+      return
+    }}""",
+        "sm_90a",
+    )
+    assert ("cp.async.bulk.tensor" in program.kernels[0].text) == (column == 8)
+    a, y = np.random.default_rng(0).integers(-2, 3, (64, 16)), np.zeros((64, 80), np.float32)
+    program.run(a.astype(np.float16), y)
+    np.testing.assert_array_equal(y[:, column : column + 64], a @ a.T)

@@ -195,6 +195,6 @@ class Values(Memory):
 
     def rounded(self, tile: Tile) -> Tile:
         """A function whose results are not whole numbers."""
-        tile = self.within(self.cast(tile, "f32") if not tile.is_float else tile, 8)
+        tile = self.within(tile if tile.element == "f16" else self.cast(tile, "f32"), 8)
         op = self.pick("math.tanh", "math.exp", "math.erf", "math.cos", "arith.divf")
         return self.apply(op, tile, *[self.splat(3, tile)] * (op == "arith.divf"))

@@ -41,6 +41,8 @@ def window_of(access: Access, scalars: Scalars) -> Window | str:
     is_aligned = all(d.divisor * access.element_bytes % WIDEST_BYTES == 0 for d in distances)
     if not is_aligned or Index() in distances[1:] or alignment_bytes(access.memory) < WIDEST_BYTES:
         return f"its rows are not known to start at multiples of {WIDEST_BYTES} bytes"
+    if corner[last].divisor * access.element_bytes % WIDEST_BYTES:
+        return f"its first column is not known to lie at a multiple of {WIDEST_BYTES} bytes"
     extents = (view.root, view.offset, *view.sizes, *view.strides)
     if not all(isinstance(e, int) or scalars.launch.is_known_to_host(e) for e in extents):
         return "its rows are not known to be aligned before the launch"
