@@ -5,7 +5,7 @@ export XDSL_MMA_TOOLS ?= $(CURDIR)/.tools
 
 EXAMPLE := examples/linear_bias_gelu.mlir
 
-.PHONY: demo test lint bench fuzz-layers fuzz-kernels fuzz-vector tools clean
+.PHONY: demo test lint bench fuzz-layers fuzz-kernels fuzz-threads fuzz-vector tools clean
 
 demo: tools
 	$(BIN)/xdsl-mma check $(EXAMPLE) --target sm_80
@@ -27,6 +27,10 @@ bench: tools $(if $(shell command -v nvidia-smi),.venv/bench.installed)
 
 fuzz-kernels: tools
 	PYTHONPATH=tests $(BIN)/python -m support.kernels.trials --count 2000
+
+fuzz-threads: tools .venv/test.installed
+	XDSL_MMA_EVERY_CASE=1 XDSL_MMA_NESTS=500 $(BIN)/pytest --quiet tests/backend
+	XDSL_MMA_MUTATIONS=30000 $(BIN)/pytest --quiet tests/reader
 
 fuzz-vector: .venv/test.installed
 	VECTOR_LAWS_EXAMPLES=200 $(BIN)/pytest --quiet tests/transforms/test_vector_laws.py

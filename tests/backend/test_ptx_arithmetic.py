@@ -1,4 +1,9 @@
-"""Every arith op in every type, on awkward values, bit for bit as the interpreter has it."""
+"""Every arith op in every type, on awkward values, bit for bit as the interpreter has it.
+
+`XDSL_MMA_EVERY_CASE=1` tries each type on each target, and not just on every other one.
+"""
+
+import os
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +19,13 @@ from support.thread_kernels import (
 
 INTEGERS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 FLOATS = {"f8E4M3FN": 8, "f8E5M2": 8, "f16": 16, "bf16": 16, "f32": 32, "f64": 64}
+
+
+def cases(types, *settings):
+    """Parameters `type`, `target` and `width`."""
+    step = 1 if os.environ.get("XDSL_MMA_EVERY_CASE") == "1" else 2
+    rows = [(t, *s) for i, t in enumerate(types) for s in settings[i % step :: step]]
+    return pytest.mark.parametrize(("type", "target", "width"), rows)
 
 
 def integers(type):
@@ -42,7 +54,9 @@ def may_be_flushed(array):
 def compare(statements, inputs, width, target="sm_80"):
     source, arrays = elementwise(statements, inputs, width)
     outputs = slice(len(inputs), None)
-    found, expected = on_device(source, arrays, target), interpreted(source, arrays)
+    found = on_device(source, arrays, target)
+    # One thread with long vectors is much quicker to interpret.
+    expected = interpreted(*elementwise(statements, arrays[: len(inputs)], len(arrays[0]), 1))
     for (text, _), new, right in zip(statements, found[outputs], expected[outputs], strict=True):
         wrong = differences(new, right)
         if target == "lavapipe":
@@ -51,8 +65,7 @@ def compare(statements, inputs, width, target="sm_80"):
         assert not len(at), (text, [a[at] for a in arrays[: len(inputs)]], new[at], right[at])
 
 
-@pytest.mark.parametrize(("target", "width"), [("sm_80", 1), ("sm_80", 3), ("lavapipe", 2)])
-@pytest.mark.parametrize("type", INTEGERS)
+@cases(INTEGERS, ("sm_80", 1), ("sm_80", 3), ("lavapipe", 2))
 def test_integer_ops(type, target, width):
     t = f"<{type}>"
     binary = "addi subi muli andi ori xori minsi minui maxsi maxui"
@@ -91,10 +104,7 @@ def test_divisions_and_shifts(type, target):
     compare(statements, [x, y, y % INTEGERS[type]], 2, target)
 
 
-@pytest.mark.parametrize(
-    ("target", "width"), [("sm_75", 1), ("sm_89", 4), ("sm_80", 3), ("lavapipe", 2)]
-)
-@pytest.mark.parametrize("type", FLOATS)
+@cases(FLOATS, ("sm_75", 1), ("sm_89", 4), ("sm_80", 3), ("lavapipe", 2))
 def test_float_ops(type, target, width):
     t = f"<{type}>"
     binary = "addf subf mulf divf remf minimumf maximumf"
@@ -127,10 +137,7 @@ def near_ties(type):
         return np.concatenate([middle, *(np.nextafter(middle, end) for end in ends)])
 
 
-@pytest.mark.parametrize(
-    ("target", "width"), [("sm_75", 8), ("sm_89", 8), ("sm_90a", 7), ("lavapipe", 5)]
-)
-@pytest.mark.parametrize("type", FLOATS)
+@cases(FLOATS, ("sm_75", 8), ("sm_89", 8), ("sm_90a", 7), ("lavapipe", 5))
 def test_float_conversions_round_once(type, target, width):
     statements = [
         (f"arith.{'extf' if bits > FLOATS[type] else 'truncf'} %x : <{type}> to <{other}>", other)

@@ -124,7 +124,7 @@ def listed(values, column):
     return ", ".join(value[column] for value in values)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("XDSL_MMA_NESTS", "20"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("XDSL_MMA_NESTS", "10"))))
 def test_nests(seed):
     nest = Nest(seed)
     nest.block(3, 14)

@@ -90,14 +90,14 @@ def check(body, arrays, target="sm_80", **launch):
     return expected
 
 
-def elementwise(statements, inputs, width):
+def elementwise(statements, inputs, width, threads=128):
     """A kernel and its arrays, in which each thread applies `statements` to `width` elements.
 
     A statement is the text of an op on `%x`, `%y` and `%z`, and the element type of its result.
     `<f32>` stands for a scalar or vector of that type. A row of the last arrays gets each result.
     An input of rank 0 is a constant in the text.
     """
-    count = -(-max(array.size for array in inputs) // (32 * width)) * 32 * width
+    count = -(-max(array.size for array in inputs) // (threads * width)) * threads * width
     arrays = [np.resize(array, count) for array in inputs]
     load, store = ("vector.load", "vector.store") if width > 1 else ("memref.load", "memref.store")
 
@@ -119,7 +119,7 @@ def elementwise(statements, inputs, width):
         lines += [*before, f"%r{n} = {last}", f"{store} %r{n}, %a{i}[%at]{access(i)}"]
     spelled = rf"vector<{width}x\1>" if width > 1 else r"\1"
     body = re.sub(r"(?<=[ (])<(\w+)>", spelled, "\n".join(lines))
-    return kernel(body, arrays, threads=32, blocks=count // (32 * width)), arrays
+    return kernel(body, arrays, threads=threads, blocks=count // (threads * width)), arrays
 
 
 def all_pairs(values):

@@ -48,8 +48,6 @@ class MmaFlattenVectorsPass(Stage):
         for kernel in kernels(op):
             check_vector_sizes(kernel, "thread")
             alignments = Alignments(kernel)
-            for inner in [inner for inner in kernel.walk() if inner.name in control.STRUCTURE]:
-                _rewrite(inner, control.STRUCTURE[inner.name], alignments)
             for inner in [op for op in kernel.walk() if not is_masked(op)]:
                 if rule := _RULES.get(inner.name) or (is_elementwise(inner) and shapes.same_order):
                     _rewrite(inner, rule, alignments)
