@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from random import Random
 
 import ml_dtypes
 import numpy as np
@@ -207,3 +208,21 @@ def test_dynamic_sizes_get_wide_copies_when_they_are_aligned(target):
         np.testing.assert_array_equal(c, 1 + a.astype(np.float32) @ b)
         ((_, counters),) = report.counters
         assert ("cp.async" in counters.instructions) == (n % 8 == k % 8 == 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_schedule_changes_the_result(seed):
+    choose = Random(seed).choice
+    switches = ("tma", "specialize", "persistent", "tma_store")
+    check(
+        [8 * choose(range(1, 25)) for _ in "mnk"],
+        choose(["nn", "nt", "tn", "tt"]),
+        target="sm_90a",
+        instruction=choose(["wgmma", "wgmma", "mma.sync", "wmma"]),
+        tile=(choose([64, 128]), choose([16, 48, 64]), choose([16, 32, 48])),
+        stages=choose([None, 1, 2, 3, 5]),
+        block_group=choose([1, 2, 3]),
+        cluster=choose([1, 2]),
+        multiprocessors=choose([1, 2, 5]),
+        **{name: choose([None, None, False]) for name in switches},
+    )
