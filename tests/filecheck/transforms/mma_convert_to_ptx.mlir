@@ -9,8 +9,8 @@ gpu.module @kernels {
   // Bounded index arithmetic has 32 bits, halves stay in pairs, and a short branch is predicated.
   // CHECK-LABEL:   .entry wide(
   // CHECK:         .reqntid 128, 1, 1
-  // CHECK:         mul.lo.s32 %[[I:r[0-9]+]], %{{.*}}, 8;
-  // CHECK:         mad.wide.s32 %{{.*}}, %[[I]], 2,
+  // CHECK:         mul.lo.s32 %{{.*}}, %[[T:r[0-9]+]], 8;
+  // CHECK:         mad.wide.u32 %{{.*}}, %[[T]], 16,
   // CHECK-NEXT:    @%p0 ld.global.nc.v4.b32
   // CHECK-COUNT-4: @%p0 add.rn.f16x2
   // CHECK:         @%p0 st.global.v4.b32

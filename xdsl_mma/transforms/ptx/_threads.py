@@ -152,13 +152,24 @@ def _check_target(kernel: Kernel, op: Operation) -> None:
         raise UnsupportedError(f"{target.name} has no such instruction; use sm_90a")
 
 
+def _accumulator(kernel: Kernel, value: SSAValue) -> SSAValue:
+    """Packing it writes its registers after the input's fence, so that takes another."""
+    code, before = kernel.code, kernel.code.block.last_op
+    lanes, bits = kernel.words(value)
+    words = code.fit(lanes, bits)
+    if code.block.last_op is not before:
+        code.add(ptx.WgmmaFenceOp())
+    return code.value(words, bits)
+
+
 def _pass_through(kernel: Kernel, op: InstructionOp) -> None:
     _check_target(kernel, op)
     code, inputs = kernel.code, list[SSAValue]()
     for value, letter in zip(op.operands, op.signature.inputs):
-        if letter == "v":
-            tied = isinstance(op, ptx.WgmmaOp)
-            inputs.append((code.value if tied else code.listed)(*kernel.words(value)))
+        if letter == "v" and isinstance(op, ptx.WgmmaOp):
+            inputs.append(_accumulator(kernel, value))
+        elif letter == "v":
+            inputs.append(code.listed(*kernel.words(value)))
         elif letter in REGISTER_BITS:
             inputs.append(code.value(kernel[value], REGISTER_BITS[letter]))
         else:
