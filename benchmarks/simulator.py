@@ -42,6 +42,7 @@ def measure(target: str, size: int) -> tuple[float, int]:
 
 def main() -> int:
     table, missed = Table("Target", "Size", "Seconds", "Limit", "ns per multiply-add", "MB"), False
+    measure(TARGETS[0], 16)  # The first run imports the runtime.
     for target in TARGETS:
         for size in map(int, sys.argv[1:] or LIMIT_SECONDS):
             (seconds, peak_bytes), limit = measure(target, size), LIMIT_SECONDS.get(size)

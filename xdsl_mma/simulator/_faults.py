@@ -1,6 +1,6 @@
 """What a kernel did wrong."""
 
-from typing import Literal
+from typing import Literal, SupportsInt
 
 Kind = Literal[
     "race", "not-waited", "missing-fence", "out-of-bounds", "misaligned",
@@ -37,6 +37,6 @@ class KernelFault(Exception):
 class Violation(Exception):
     """A fault of a running instruction. `thread` is a number within the cluster."""
 
-    def __init__(self, kind: Kind, message: str, thread: int) -> None:
+    def __init__(self, kind: Kind, message: str, thread: SupportsInt) -> None:
         self.kind: Kind = kind
         self.message, self.thread = message, int(thread)

@@ -83,7 +83,7 @@ def _triple(name: str, sizes: Any, limits: Triple) -> Triple:
 
 
 def _geometry(entry: Entry, grid: Any, block: Any, cluster: Any) -> Geometry:
-    directives, limits = entry.directives, (MOST_IN_CLUSTER,) * 3
+    directives, limits = entry.directives, (MOST_IN_CLUSTER, MOST_IN_CLUSTER, MOST_IN_CLUSTER)
     grid, block = _triple("grid", grid, _MOST_BLOCKS), _triple("block", block, _MOST_THREADS)
     if prod(block) > (most := min(prod(directives.get("maxntid", [1 << 31])), MOST_IN_BLOCK)):
         raise _refuse(f"a block of {entry.name} has at most {most} threads, not {block}")

@@ -124,10 +124,10 @@ class Shadow:
             fenced |= clocks.common(issuers, at_fence=True)[agents] >= times
             fenced |= agents // clocks.threads == forgiven
         if not fenced.all():
-            i = fenced.argmin()
+            i = int(fenced.argmin())
             raise Violation(
                 "missing-fence",
-                f"the async proxy reads {self.place(cells[generic[i]])}, which "
+                f"the async proxy reads {self.place(int(cells[generic[i]]))}, which "
                 f"{self._who(agents[i])} wrote at line {clocks.timeline.lines[times[i]]}; the "
                 "writer must run fence.proxy.async after its write and before the barrier",
                 issuers.first,
@@ -146,9 +146,11 @@ class Shadow:
         if values is not None:
             clash &= values[a] != values[b]
         if clash.any():
-            i = clash.argmax()
+            i = int(clash.argmax())
             other = self._geometry.name(threads[a[i]])
-            message = f"writes {self.place(cells[a[i]])}, as does {other} in the same instruction"
+            message = (
+                f"writes {self.place(int(cells[a[i]]))}, as does {other} in the same instruction"
+            )
             raise Violation("race", message, threads[b[i]])
 
     def _after_writes(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,7 +120,7 @@ class Geometry:
         x, y, z = (outer * size + inner for outer, size, inner in zip(*places))
         return x, y, z
 
-    def name(self, thread: int) -> str:
+    def name(self, thread: SupportsInt) -> str:
         rank, number = divmod(int(thread), self.pitch)
         block = f" of the block with rank {rank}" if self.blocks > 1 else ""
         return f"thread {unflatten(number, self.block)}{block}"
