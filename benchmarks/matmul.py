@@ -8,6 +8,7 @@ what bears on speed: registers, spills, the main loop, and the simulator's count
 """
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -25,9 +26,12 @@ from rich.table import Table
 import xdsl_mma
 from xdsl_mma.cli._comparison import compare
 from xdsl_mma.cli._facts import kernel_facts
+from xdsl_mma.hardware._gpus import describe
+from xdsl_mma.runtime import _tools
 from xdsl_mma.runtime._cuda.driver import Gpu, gpus
 from xdsl_mma.runtime._cuda.timing import median_seconds
 from xdsl_mma.runtime._errors import NoDeviceError
+from xdsl_mma.runtime._machine_code import assemble_ptx, main_loop
 from xdsl_mma.runtime._runner import Report
 
 TOLERANCE = 1e-2
@@ -74,12 +78,12 @@ def check(name: str, got: np.ndarray, expected: np.ndarray) -> None:
 
 
 def without_gpu(target: str, cases: list[Case]) -> None:
+    if not (_tools.find("ptxas") and _tools.find("nvdisasm")):
+        sys.exit(f"this needs ptxas and nvdisasm; {_tools.INSTALL_HINT}")
     machine, simulated = [], []
     for case in cases:
         kernels = kernel_facts(xdsl_mma.compile(case.source(), target=target))
         facts = next(kernel for kernel in kernels if kernel["schedule"])
-        if facts["registers"] is None:
-            sys.exit(facts["notes"][0])
         multiply, loop = facts["schedule"]["multiplies"][0], facts["main_loop"]
         tile, resident = "x".join(map(str, multiply["tile"])), facts["occupancy"]["blocks"]
         machine.append(
@@ -98,10 +102,32 @@ def without_gpu(target: str, cases: list[Case]) -> None:
         ),
         machine,
     )
+    if HEADLINE[0] in cases and find_spec("triton"):
+        print(f"{target}: the main loop at {HEADLINE[0]}, beside Triton's")
+        show(("Tile", "Warps", "Stages", OURS, "Triton"), beside_triton(target))
     if simulated:
         print(f"{target}: the schedule of 4096^3 on the simulator, with its result checked")
         columns = "M x N x K", "Warp instructions", "Bank conflicts", "Global bytes", "Wasted"
         show(columns, simulated)
+
+
+def beside_triton(target: str) -> list[list[Any]]:
+    """The main loop of each compiler, under the same large schedules."""
+    import triton_linear
+
+    def cost(ptx: str) -> str:
+        assembly = assemble_ptx(ptx, re.findall(r"\.target (\w+)", ptx)[0])
+        loop = main_loop(assembly)
+        return (f"{loop.cost:.0f}" if loop else "-") + ", spills" * bool(assembly.spill_bytes)
+
+    rows = []
+    for schedule in (triton_linear.SCHEDULES[i] for i in (0, 2, 3)):
+        tile, warps, stages = schedule
+        ours = xdsl_mma.compile(HEADLINE[0].source(), target, tile=tile, warps=warps, stages=stages)
+        ptx = triton_linear.compile_ahead_of_time(describe(target).capability, schedule, gelu=False)
+        costs = cost(ours.kernels[0].text), cost(ptx)
+        rows.append(["x".join(map(str, tile)), warps, stages, *costs])
+    return rows
 
 
 def simulate(target: str, case: Case, multiply: dict[str, Any]) -> list[Any]:

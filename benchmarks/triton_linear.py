@@ -37,6 +37,7 @@ def linear(  # noqa: ANN201
     tl.store(y + rows[:, None] * N + columns[None, :], total.to(tl.float16), rows[:, None] < M)
 
 
+Schedule = tuple[tuple[int, int, int], int, int]
 SCHEDULES = (
     ((128, 256, 64), 8, 3),
     ((128, 256, 64), 8, 4),
@@ -49,13 +50,13 @@ SCHEDULES = (
 """Tile, warps and stages. On a GPU, the fastest for each shape is the one that counts."""
 
 
-def compile_ahead_of_time(capability: int, size: int = 4096) -> str:
-    """The PTX of the fused layer, with the tile that xdsl-mma takes for this GPU."""
+def compile_ahead_of_time(capability: int, schedule: Schedule, gelu: bool, size: int = 4096) -> str:
+    """The layer's PTX. Triton also assembles it."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    tile, warps, stages = SCHEDULES[1 if capability == 90 else 3]
-    constants = dict(zip(linear.arg_names[4:], (size, size, size, True, *tile)))
+    tile, warps, stages = schedule
+    constants = dict(zip(linear.arg_names[4:], (size, size, size, gelu, *tile)))
     signature = dict.fromkeys(linear.arg_names[:4], "*fp16") | dict.fromkeys(constants, "constexpr")
     aligned = {(i,): [["tt.divisibility", 16]] for i in range(4)}
     return triton.compile(
@@ -66,4 +67,6 @@ def compile_ahead_of_time(capability: int, size: int = 4096) -> str:
 
 
 if __name__ == "__main__":
-    print(compile_ahead_of_time(int(sys.argv[1])))
+    capability = int(sys.argv[1])
+    # The tile that xdsl-mma takes for this GPU.
+    print(compile_ahead_of_time(capability, SCHEDULES[0 if capability == 90 else 3], gelu=True))

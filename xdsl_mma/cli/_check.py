@@ -6,13 +6,11 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 import xdsl_mma
-from xdsl_mma.cli._comparison import Trial
 from xdsl_mma.cli._output import say
 from xdsl_mma.cli._source import compile_options, read_module
 from xdsl_mma.runtime import Program
 from xdsl_mma.runtime._errors import NoDeviceError
 from xdsl_mma.runtime._machine_code import validate
-from xdsl_mma.runtime._runner import Report
 
 
 def main(arguments: Namespace) -> int:
@@ -47,6 +45,10 @@ def _validated(module: ModuleOp, options: dict[str, Any]) -> Program:
 def _run_and_compare(
     program: Program, module: ModuleOp, options: dict[str, Any], arguments: Namespace
 ) -> int:
+    # Validating alone needs no NumPy.
+    from xdsl_mma.cli._comparison import Trial
+    from xdsl_mma.runtime._runner import Report
+
     report = Report()
     comparisons = Trial(program._manifest, module, options, arguments).judge(
         program, arguments.device, report
