@@ -177,7 +177,7 @@ def _table(emit: Emitter, op: stock_memref.GetGlobalOp) -> _Values | None:
     buffer = emit(stock_memref.AllocaOp.build(operands=[[], []], result_types=[type]))
     whole = emit(
         arith.ConstantOp(
-            DenseIntOrFPElementsAttr(VectorType(type.element_type, shape), values.data)
+            DenseIntOrFPElementsAttr(VectorType(values.get_element_type(), shape), values.data)
         )
     )
     emit.insert(vector.StoreOp(whole, buffer, [emit(constant(0))] * len(shape)))
