@@ -1,6 +1,6 @@
 """Seeded random layers, and random graphs of views, reductions and writes in place.
 
-    python tests/support/random_layers.py --count 200 sm_80 lavapipe
+    PYTHONPATH=tests python -m support.random_layers --count 200 sm_80 lavapipe
 
 All sums are exact in any order, so only math functions and the last rounding need a tolerance.
 """
@@ -9,13 +9,8 @@ import argparse
 import sys
 import warnings
 from math import prod
-from pathlib import Path
 
 import numpy as np
-
-if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).parents[1])
-
 from support.linalg_functions import Function, Size, affine_map, conversion, is_float, listed
 
 import xdsl_mma

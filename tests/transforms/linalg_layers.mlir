@@ -161,6 +161,31 @@ func.func @rows_written_where_a_tensor_says(%cache: !x, %new: tensor<2x8xf16>, %
 }
 
 // 1 kernel, 0 contractions
+func.func @products_as_indices(%x: memref<?x?xf32, strided<[?, 1], offset: ?>>, %y: memref<3x3xf32>) {
+  linalg.map outs(%y : memref<3x3xf32>) (%old: f32) {
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %k = arith.muli %i, %j : index
+    %e = memref.load %x[%k, %j] : memref<?x?xf32, strided<[?, 1], offset: ?>>
+    linalg.yield %e : f32
+  }
+  return
+}
+
+// 2 kernels, 0 contractions
+func.func @lookups_on_memrefs(%table: memref<4xf32>, %keys: memref<8xi32>, %where: memref<i32>, %y: memref<4x8xf32>) {
+  %n = memref.load %where[] : memref<i32>
+  %i = arith.index_cast %n : i32 to index
+  %row = memref.subview %y[%i, 0] [1, 8] [1, 1] : memref<4x8xf32> to memref<8xf32, strided<[1], offset: ?>>
+  linalg.map ins(%keys : memref<8xi32>) outs(%row : memref<8xf32, strided<[1], offset: ?>>) (%key: i32, %old: f32) {
+    %j = arith.index_cast %key : i32 to index
+    %e = memref.load %table[%j] : memref<4xf32>
+    linalg.yield %e : f32
+  }
+  return
+}
+
+// 1 kernel, 0 contractions
 func.func @argmax(%x: !y, %best: tensor<24xf32>, %where: tensor<24xi32>) -> tensor<24xi32> {
   %found:2 = linalg.generic {indexing_maps = [#id, #row, #row], iterator_types = ["parallel", "reduction"]}
       ins(%x : !y) outs(%best, %where : tensor<24xf32>, tensor<24xi32>) {

@@ -80,6 +80,13 @@ def test_zero_points_leave_a_product_of_bytes(name):
     assert [str(type.element_type) for type in product.operand_types] == ["i8", "i8", "i32"]
 
 
+@pytest.mark.parametrize("target", ["interpreter", "sm_80"])
+def test_a_computed_address_steps_over_the_gaps_between_rows(target):
+    function = Written(CASES["products_as_indices"][0])
+    function.arrays[0] = np.arange(60, dtype=np.float32).reshape(6, 10).copy()[:, :7]
+    check(function, target)
+
+
 def test_a_dynamic_broadcast_stretches_one_element_and_refuses_too_few():
     module = formed(CASES["dynamic_broadcast_of_a_bias"][0])
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -118,6 +125,10 @@ def generic(maps, kinds, body, output="%v : !v"):
 
 
 REFUSED = {
+    "reads what linalg.map writes": (
+        "%b = memref.alloc() : memref<4xf32>  linalg.map outs(%b : memref<4xf32>) (%old: f32) "
+        "{ %e = memref.load %b[%i] : memref<4xf32>  linalg.yield %e : f32 }"
+    ),
     "unroll or remove the control flow": "scf.for %j = %i to %i step %i { }",
     "vectors work on memrefs": "%y = vector.transfer_read %v[%i], %s : !v, vector<4xf32>",
     "reaches outside its operand": "%y = tensor.extract_slice %v[2] [4] [1] : !v to !v",
@@ -136,10 +147,20 @@ def test_unsupported_input_is_refused_at_its_line(message):
         formed(function_of(REFUSED[message]))
 
 
-def test_a_product_that_is_not_summed_gets_a_remark():
-    body = "%p = arith.mulf %a, %a : f32  %c = arith.subf %p, %b : f32"
-    module = xdsl_mma.parse(function_of(generic(["i, j", "i"], ["parallel", "reduction"], body)))
+REMARKS = {
+    "linalg.generic runs without tensor cores": (
+        "%p = arith.mulf %a, %a : f32  %c = arith.subf %p, %b : f32"
+    ),
+    "cf.assert in a body is not checked": (
+        "%c = arith.addf %a, %b : f32  %ok = arith.cmpf ord, %a, %a : f32  cf.assert %ok, 'NaN'"
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REMARKS)
+def test_remarks(message):
+    line = generic(["i, j", "i"], ["parallel", "reduction"], REMARKS[message])
     with collect_remarks() as remarks:
-        MmaFormKernelsPass().apply(xdsl_mma.context(), module)
+        MmaFormKernelsPass().apply(xdsl_mma.context(), xdsl_mma.parse(function_of(line)))
     assert len(remarks) == 1
-    assert re.search(r":3:\d+: remark: linalg.generic runs without tensor cores", remarks[0])
+    assert re.search(rf":3:\d+: remark: {message}", remarks[0])

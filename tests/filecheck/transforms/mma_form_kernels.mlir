@@ -2,7 +2,7 @@
 
 // The widening of the operands goes, and the bias is read where the sums are.
 // CHECK-LABEL: gpu.func @linear
-// CHECK-SAME: mma.fused = ["linalg.matmul", "linalg.broadcast", "arith.addf"]
+// CHECK-SAME: mma.fused = ["arith.extf", "arith.extf", "linalg.matmul", "linalg.broadcast", "arith.addf"]
 // CHECK: %[[SUM:.*]] = scf.for
 // CHECK-NEXT: tile.read {{.*}} where {{.*}} vector<32x16xf16>
 // CHECK-NEXT: tile.read {{.*}} vector<16x32xf16>

@@ -97,7 +97,7 @@ class GenericOp(StructuredOp):
         )
 
 
-_ITERATORS = {kind.value: IteratorTypeAttr(kind) for kind in IteratorType}
+_ITERATORS: dict[str, Attribute] = {kind.value: IteratorTypeAttr(kind) for kind in IteratorType}
 
 
 @replaces(stock.IndexOp)

@@ -148,7 +148,8 @@ class ContractionKernel:
                 if value not in prepared:
                     prepared[value] = self._operand(evaluate.tile, value, side)
                 operands.append(prepared[value])
-            results.append(scope.emit(vector.ContractionOp(*operands, total, _MATMUL)))
+            a, b = operands
+            results.append(scope.emit(vector.ContractionOp(a, b, total, _MATMUL)))
         return results
 
     def _operand(self, tile: Tile, value: SSAValue, side: int) -> SSAValue:

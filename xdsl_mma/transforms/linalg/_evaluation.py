@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Operation, SSAValue
@@ -77,19 +77,19 @@ class Evaluator:
 
     def __call__(self, expr: Expr, frame: Frame) -> SSAValue:
         pending = [(expr, frame, self._steps(expr, frame))]
-        value: Any = None
+        value: SSAValue | None = None
         while pending:
             expr, frame, steps = pending[-1]
             self.tile.emit.location = frame.op.location
             try:
-                needed, where = steps.send(value)
+                needed, where = steps.send(cast(SSAValue, value))
             except StopIteration as done:
                 value = frame.values[expr] = done.value
                 pending.pop()
             else:
                 if (value := where.values.get(needed)) is None:
                     pending.append((needed, where, self._steps(needed, where)))
-        return value
+        return cast(SSAValue, value)
 
     def values_of(self, stores: Sequence[tuple[Store, Indices]]) -> list[SSAValue]:
         frame = Frame(self.kernel.op, self.tile.binding)

@@ -87,4 +87,26 @@ class Rearranged:
         self.parent.write(op, self.back(value))
 
 
-Reference = Memory | Subview | Rearranged
+@dataclass(eq=False)
+class Located:
+    """A part of its parent, at offsets that come out of memory."""
+
+    parent: "Reference"
+    shape: Indices
+    extract: Callable[[Tensor], Tensor]
+    insert: Callable[[Tensor, Tensor], Tensor]
+
+    def read(self, op: Operation) -> Tensor:
+        return self.extract(self.parent.read(op))
+
+    def write(self, op: Operation, value: Tensor) -> None:
+        self.parent.write(op, self.insert(value, self.parent.read(op)))
+
+
+Reference = Memory | Subview | Rearranged | Located
+
+
+def root(reference: Reference) -> Memory:
+    while not isinstance(reference, Memory):
+        reference = reference.parent
+    return reference

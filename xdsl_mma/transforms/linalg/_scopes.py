@@ -11,6 +11,8 @@ from xdsl.dialects.builtin import (
     ArrayAttr,
     IntegerAttr,
     MemRefType,
+    NoneAttr,
+    StridedLayoutAttr,
     StringAttr,
     i64,
 )
@@ -29,6 +31,7 @@ from xdsl_mma.transforms.linalg._loops import (
     ZERO,
     Binding,
     Division,
+    Indices,
     Loop,
     ceil_divide,
     counters,
@@ -134,6 +137,21 @@ class Launch:
             )
         return self._views[buffer, groups]
 
+    def flat(self, buffer: Buffer) -> tuple[SSAValue, Indices]:
+        """The buffer from its first element to its last, and its strides if it has a layout."""
+        if isinstance(buffer.type.layout, NoneAttr):
+            return self.view(buffer, (range(len(buffer.shape)),)), ()
+        whole, emit = self.local(self.host.memory(buffer)), self.scope.emit
+        facts = emit.insert(memref.ExtractStridedMetaDataOp(whole))
+        strides = tuple(unknown(0, HUGE, stride) for stride in facts.strides)
+        span = sum(((size - 1) * stride for size, stride in zip(buffer.shape, strides)), ONE)
+        layout, source = StridedLayoutAttr([1], None), buffer.type
+        type = MemRefType(source.element_type, [DYNAMIC_INDEX], layout, source.memory_space)
+        line = memref.ReinterpretCastOp.from_dynamic(
+            whole, [facts.offset], [self.scope.scalar(span)], [1], type
+        )
+        return emit(line), strides
+
     def size(self, memory: SSAValue, axis: int) -> Index:
         if (memory, axis) not in self._sizes:
             value = self.scope.emit(memref.DimOp(memory, self.scope.scalar(Index(axis))))
@@ -187,10 +205,10 @@ class Scope:
         inner = Scope(self.launch, block, self)
         inner.counter, inner._step = unknown(0, steps.high - 1), step
         inner._induction = unknown(0, (steps.high - 1) * step, block.args[0])
-        bounds = [self.scalar(index) for index in (ZERO, steps * step, Index(step))]
+        start, end, stride = map(self.scalar, (ZERO, steps * step, Index(step)))
         inner.emit.insert(scf.YieldOp(*body(inner, block.args[1:])))
         self.emit.location = self.launch.op.location
-        return self.emit.insert(scf.ForOp(*bounds, initial, block)).results
+        return self.emit.insert(scf.ForOp(start, end, stride, initial, block)).results
 
     def affine(self, index: Index) -> Index | None:
         """`index` as an affine expression of a tile's coordinates and of values, if it is one."""

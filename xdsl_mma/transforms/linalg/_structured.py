@@ -10,7 +10,7 @@ from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
-from xdsl_mma._diagnostics import error
+from xdsl_mma._diagnostics import error, remark
 from xdsl_mma.dialects.linalg import SoftmaxOp
 from xdsl_mma.transforms._values import element_of
 from xdsl_mma.transforms.linalg._graph import Apply, Carried, Expr, Tensor, position
@@ -27,6 +27,7 @@ from xdsl_mma.transforms.linalg._loops import (
     product,
     sizes,
 )
+from xdsl_mma.transforms.linalg._memory import root
 from xdsl_mma.transforms.linalg._operands import Values, check_element
 from xdsl_mma.transforms.linalg._reductions import Reducer, neutral
 from xdsl_mma.transforms.linalg._views import define
@@ -46,6 +47,8 @@ class Computations:
         for op in ops:
             if isinstance(op, IndexOp):
                 scalars[op.result] = position(at[op.dim.value.data])
+            elif op.name == "cf.assert":
+                remark(op, f"{op.name} in a body is not checked: a kernel cannot report a failure")
             elif not self.scalar(op, on_host=False, at=at):
                 raise error(op, f"{op.name} is not supported in a body; use scalar arith and math")
         return [scalars[value] for value in last.operands]
@@ -53,7 +56,8 @@ class Computations:
     def scalar(self, op: Operation, on_host: bool, at: Indices = ()) -> bool:
         """Records the results of `op`, if it is one that gives scalars."""
         values = self.values
-        if isinstance(op, tensor.ExtractOp) or (on_host and op.name == "memref.load"):
+        if isinstance(op, tensor.ExtractOp) or op.name == "memref.load":
+            self._check_unwritten(op)
             source, *indices = op.operands
             given = [values.scalars[index] for index in indices]
             found = self.lookups.element(op, values.read(op, source), given)
@@ -72,6 +76,16 @@ class Computations:
             return values.add_scalars(op, on_host)
         values.scalars[op.results[0]] = found
         return True
+
+    def _check_unwritten(self, load: Operation) -> None:
+        """What a body loads from its own op's output would depend on the order of the loops."""
+        memrefs, around = self.values.memrefs, load.parent_op()
+        while around is not None and not isinstance(around, LinalgStructuredOperation):
+            around = around.parent_op()
+        if around is not None and (source := memrefs.get(load.operands[0])) is not None:
+            written = [root(memrefs[output]) for output in around.outputs if output in memrefs]
+            if root(source) in written:
+                raise error(load, f"{load.name} reads what {around.name} writes; read from a copy")
 
     def structured(self, op: LinalgStructuredOperation) -> list[Tensor]:
         """The outputs' new values."""

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import NoneAttr, VectorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineMap
 
-from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import arith, tile, vector
 from xdsl_mma.transforms._values import INDEX, element_of
 from xdsl_mma.transforms.linalg._graph import (
@@ -135,15 +134,14 @@ class Tile:
         shape = [product(buffer.shape[group.start : group.stop]) for group in groups]
         address = [found for x in self.placed(indices) if (found := self.scope.affine(x))]
         if offsets is not None or len(address) < len(indices):
-            if not isinstance(buffer.type.layout, NoneAttr):
-                raise error(
-                    self.launch.op,
-                    f"{self.launch.op.name}: cannot address {buffer.type} through a reshape or a "
-                    "stride that is dynamic; make those sizes static, or the memref contiguous",
-                )
-            offsets = offsets or self.vector(*self.placed([flatten(indices, shape)]))
-            groups, indices, address = (range(len(buffer.shape)),), (), [ZERO]
-        memory = self.launch.view(buffer, groups)
+            memory, strides = self.launch.flat(buffer)
+            place = flatten(indices, shape) if offsets is None else ZERO
+            if strides:
+                place = sum((index * stride for index, stride in zip(indices, strides)), ZERO)
+            offsets = offsets or self.vector(*self.placed([place]))
+            indices, address = (), [ZERO]
+        else:
+            memory = self.launch.view(buffer, groups)
         edges = [self._edge(span, memory, indices, shape) for span in spans]
         affine: list[Index] = []
         others: list[Index] = []

@@ -36,7 +36,7 @@ from xdsl_mma.transforms.linalg._graph import (
 )
 from xdsl_mma.transforms.linalg._host import Host
 from xdsl_mma.transforms.linalg._loops import ONE, ZERO, Indices, flatten, product
-from xdsl_mma.transforms.linalg._memory import Memory, Rearranged, Subview
+from xdsl_mma.transforms.linalg._memory import Located, Memory, Rearranged, Reference, Subview
 from xdsl_mma.transforms.linalg._operands import VECTORS_APART, Values, check_element
 from xdsl_mma.transforms.linalg._structured import Computations
 from xdsl_mma.transforms.linalg._views import Window, define
@@ -208,7 +208,7 @@ class _Tracer:
                 return views.concatenate(op, parts, axis)
         raise _unsupported(op)
 
-    def _reference(self, op: Operation) -> Memory | Subview | Rearranged:
+    def _reference(self, op: Operation) -> Reference:
         values, result = self.values, op.results[0]
         check_element(op, element_of(result))
         if isinstance(op, memref.AllocOp | memref.AllocaOp):
@@ -223,7 +223,12 @@ class _Tracer:
         if not op.operands or (parent := values.memrefs.get(op.operands[0])) is None:
             raise _unsupported(op)
         if isinstance(op, memref.SubviewOp):
-            return Subview(parent, self._window(op, parent.shape, result))
+            window, shifts = self._moved_window(op, parent.shape, result)
+            if not shifts:
+                return Subview(parent, window)
+            lookups = self.computations.lookups
+            moves = (partial(f, op, window, shifts) for f in (lookups.extract, lookups.insert))
+            return Located(parent, window.shape, *moves)
         match op.name:
             case "memref.cast" | "memref.memory_space_cast" | "memref.assume_alignment":
                 return parent
