@@ -14,7 +14,7 @@ from xdsl_mma._reader._text import SourceText
 
 @dataclass(frozen=True)
 class LegacyFrontend(Frontend):
-    """Reads MLIR in the spellings of 2021 to 2024, as well as today's."""
+    """Reads MLIR in the spellings of 2021 to 2025, as well as today's."""
 
     name = "mlir-legacy"
 

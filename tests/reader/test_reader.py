@@ -178,3 +178,18 @@ def test_positions_survive_respelling():
     ]
     with pytest.raises(CompileError, match=r"^<string>:2:15: .*%y is not defined"):
         parse(old.replace("%x, %x", "%x, %y"))
+
+
+@pytest.mark.parametrize("batch", ["", "1x"])
+@pytest.mark.parametrize("operand", ["a", "b"])
+def test_old_transposed_matmuls_and_expansions(operand, batch):
+    type, group = f"tensor<{batch}2x2xf32>", "0, 1, 2" if batch else "0, 1"
+    source = f"""func.func @f(%x: tensor<4xf32>, %y: {type}) -> {type} {{
+      %e = tensor.expand_shape %x [[{group}]] : tensor<4xf32> into {type}
+      %r = linalg.{"batch_" * bool(batch)}matmul_transpose_{operand}
+        ins(%e, %y : {type}, {type}) outs(%y : {type}) -> {type}
+      return %r : {type}
+    }}"""
+    x, y = np.float32([[1, 2], [3, 4]]), np.float32([[5, -6], [7, 9]])
+    (found,) = interpret(source, x.ravel(), y[None] if batch else y)
+    assert found.squeeze().tolist() == (y + (x.T @ y if operand == "a" else x @ y.T)).tolist()

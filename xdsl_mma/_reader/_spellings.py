@@ -1,4 +1,4 @@
-"""Respells the MLIR of 2021 to 2024 as MLIR 22 does, and remembers where each part came from."""
+"""Respells the MLIR of 2021 to 2025 as MLIR 22 does, and remembers where each part came from."""
 
 import re
 from bisect import bisect_right
@@ -62,6 +62,17 @@ def _reduction_without_start(match: Match[str]) -> str:
     )
 
 
+def _transposed_matmul(match: Match[str]) -> str:
+    batch = "b, " if match["batch"] else ""
+    factors = ("k, m", "k, n") if match["operand"] == "a" else ("m, k", "n, k")
+    maps = (f"affine_map<({batch}m, n, k) -> ({batch}{axes})>" for axes in (*factors, "m, n"))
+    return f"linalg.{match['batch'] or ''}matmul indexing_maps = [{', '.join(maps)}]"
+
+
+def _expansion(match: Match[str]) -> str:
+    return f"{match['head']} output_shape [{match['dims'][:-1].replace('x', ', ')}] {match['rest']}"
+
+
 # At each place in the text, the first pattern that matches applies.
 _SPELLINGS: dict[str, str | Callable[[Match[str]], str]] = {
     rf"{_WORD}(?:builtin\.)?func(?=\s++(?:private\s++|public\s++)?@)": "func.func",
@@ -99,10 +110,15 @@ _SPELLINGS: dict[str, str | Callable[[Match[str]], str]] = {
         if match[0].endswith(f"kind<{_kind(match)}>")
         else f"kind = #vector.kind<{_kind(match)}>"
     ),
+    r'(?<!")linalg\.(?P<batch>batch_)?matmul_transpose_(?P<operand>[ab])\b': _transposed_matmul,
+    rf"(?P<head>expand_shape\s++{_VALUE}\s*+\[(?:[\s,]|\[[\d\s,]*+\])*+\])\s*+"
+    r"(?P<rest>:[^%{}]{1,400}?\binto\s++(?:tensor|memref)<(?P<dims>(?:\d++x)++))(?!\?)": _expansion,
     rf"//[^\n]*+|{STRING}": r"\g<0>",
 }
 _RULES = [(re.compile(pattern), replacement) for pattern, replacement in _SPELLINGS.items()]
-_CANDIDATE = re.compile(r'//|["=%]|\b(?:builtin|func|spv|gpu|vector|splat|kind)\b')
+_CANDIDATE = re.compile(
+    r'//|["=%]|\b(?:builtin|func|spv|gpu|vector|splat|kind|linalg|expand_shape)\b'
+)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ _KINDS_OF_ANY_WIDTH = ("add", "mul", "and", "or", "xor")
 def _cut(x: Any, width: int, *, signed: bool) -> Any:
     if not width or not isinstance(x, np.ndarray | np.generic):
         return x
-    return x << 64 - width >> 64 - width if signed else x & (1 << width) - 1
+    words = np.asarray(x)
+    return words << 64 - width >> 64 - width if signed else words & (1 << width) - 1
 
 
 def _is_supported(op: Operation) -> bool:
