@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     thresholds = gc.get_threshold()
     # Importing xDSL and building IR make many objects and little garbage.
-    gc.set_threshold(200_000, *thresholds[1:])
+    gc.set_threshold(2_000_000 if arguments.command == "compile" else 200_000, *thresholds[1:])
     # Python would spend a tenth of a compile's time on collecting it all as it exits.
     atexit.register(gc.freeze)
     try:

@@ -86,7 +86,7 @@ class Code:
         return built[key]
 
     def _depth(self, value: SSAValue) -> int:
-        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        block = owner if type(owner := value.owner) is Block else owner.parent_block()
         assert block is not None
         return self._depths[block]
 
