@@ -197,6 +197,16 @@ def test_tma_moves_boxes_of_a_strided_view(shape, box, corner, width):
         np.testing.assert_array_equal(copy, whole * touched)
 
 
+def test_a_tma_store_cannot_stop_within_16_bytes():
+    body = f"""st.shared.b32 [%w], %t; fence.proxy.async; bar.sync 0;
+        @%first {STORE} [%map, {{0, 0}}], [%s];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    whole = np.zeros((4, 8), np.uint32)
+    run(body, map=TensorMap(whole[:, :4], (4, 8)))
+    with pytest.raises(KernelFault, match=r"out-of-bounds.*whole pieces of 16 bytes"):
+        run(body, map=TensorMap(whole[:, :6], (4, 8)))
+
+
 RING = f"""mov.u32 %r5, %cluster_ctarank; mov.u32 %r4, %ctaid.x;
     @%first mbarrier.init.shared.b64 [%s+8192], 1; @%first mbarrier.init.shared.b64 [%s+8200], 2;
     fence.mbarrier_init.release.cluster; {CLUSTER_SYNC}

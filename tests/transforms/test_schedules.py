@@ -164,6 +164,9 @@ def test_unusual_schedules(options):
         ({"tma": True}, r"tma needs TMA, which sm_80 lacks"),
         ({"cluster": 3}, r"cluster must be 1 or 2"),
         ({"stages": 0}, r"stages must be a positive integer"),
+        ({"allow_tf32": "false"}, r"allow_tf32 must be True or False; got 'false'"),
+        ({"persistent": 0}, r"persistent must be True or False; got 0"),
+        ({"function": ["gemm"]}, r"function must be a string"),
         ({"target": "sm_70"}, r"unknown target 'sm_70'"),
     ],
 )

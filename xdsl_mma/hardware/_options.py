@@ -51,6 +51,12 @@ class Options:
         for name in ("warps", "stages", "split_k", "block_group", "cluster", "multiprocessors"):
             if (value := getattr(self, name)) is not None and not _is_count(value):
                 raise OptionError(f"{name} must be a positive integer; got {value!r}")
+        for name in ("tma", "specialize", "persistent", "tma_store", "allow_tf32", "fast_math"):
+            if not isinstance(value := getattr(self, name), bool | None):
+                raise OptionError(f"{name} must be True or False; got {value!r}")
+        for name in ("function", "instruction"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise OptionError(f"{name} must be a string; got {value!r}")
         if self.cluster not in (None, 1, 2):
             raise OptionError(f"cluster must be 1 or 2; got {self.cluster}")
 

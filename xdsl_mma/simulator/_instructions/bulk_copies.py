@@ -67,6 +67,9 @@ def _box(m: Machine, map: CheckedMap, corner: list[int], thread: int) -> _Region
         if min(corner) < 0:
             message = f"a TMA store cannot start at the negative coordinate {min(corner)}"
             raise Violation("illegal", message, thread)
+        if part.size and part.shape[-1] * words.itemsize % _PIECE:
+            message = "a TMA store writes whole pieces of 16 bytes, and the row ends within one"
+            raise Violation("out-of-bounds", message, thread)
         part[...] = items.view(words.dtype).reshape(box)[inside]
 
     return _Region(prod(box) * words.itemsize, 128, swizzle_bytes, load, store)

@@ -69,20 +69,22 @@ class Launch:
         cluster: int | None = None,
         arguments: Sequence[SSAValue] | None = None,
     ) -> None:
+        """Keeps whatever is left at None. A `cluster` of 1 is none."""
         if grid is not None:
             self.kernel.grid_size = None
         if threads is not None:
             self.kernel.block_size = (threads, 1, 1)
-        if cluster is not None:
-            self.kernel.cluster_size = (cluster, 1, 1)
         op, emit = self.op, self.host
         clusters = [size for size in (op.clusterSizeX, op.clusterSizeY, op.clusterSizeZ) if size]
+        if cluster is not None:
+            self.kernel.cluster_size = (cluster, 1, 1) if cluster > 1 else None
+            clusters = [emit(constant(n)) for n in self.kernel.cluster_size or ()]
         self.op = emit.insert(
             gpu.LaunchFuncOp(
                 op.kernel,
                 grid or self.grid,
                 [emit(constant(n)) for n in (threads, 1, 1)] if threads else self.block,
-                [emit(constant(n)) for n in (cluster, 1, 1)] if cluster else clusters or None,
+                clusters or None,
                 self.arguments if arguments is None else arguments,
             )
         )

@@ -19,7 +19,7 @@ class Window:
     row_axis: int
 
 
-def window_of(access: Access, scalars: Scalars) -> Window | str:
+def window_of(access: Access, scalars: Scalars, is_store: bool = False) -> Window | str:
     """The window that holds `access`'s elements, or what keeps TMA from serving it."""
     view, (row, column) = View.of(access.memory), coordinates(access.shape)
     corner = [index.substitute({row: Index(), column: Index()}) for index in access.indices]
@@ -34,7 +34,9 @@ def window_of(access: Access, scalars: Scalars) -> Window | str:
     bounds = {*access.indices, *(size - 1 - i for size, i in zip(sizes, access.indices))}
     if not bounds.issuperset(access.guards) or not all(size.high for size in sizes):
         return "it has edges within its array"
-    outer = [i for i, step in enumerate(steps) if i != last and (step == row or sizes[i].high > 1)]
+    # An axis of one is left out, unless an index may miss it.
+    indices = enumerate(access.indices)
+    outer = [i for i, index in indices if i != last and (sizes[i].high > 1 or index != Index())]
     if len(outer) >= _MOST_AXES:
         return f"its array has over {_MOST_AXES} dimensions"
     distances = [scalars(view.offset), *(scalars(view.strides[i]) for i in outer)]
@@ -43,6 +45,12 @@ def window_of(access: Access, scalars: Scalars) -> Window | str:
         return f"its rows are not known to start at multiples of {WIDEST_BYTES} bytes"
     if corner[last].divisor * access.element_bytes % WIDEST_BYTES:
         return f"its first column is not known to lie at a multiple of {WIDEST_BYTES} bytes"
+    if is_store and not set(access.guards).isdisjoint(access.indices):
+        return "it may start before its array"
+    # A store writes whole pieces of 16 bytes, also where a row ends within one.
+    is_cut = sizes[last] - 1 - access.indices[last] in access.guards
+    if is_store and is_cut and sizes[last].divisor * access.element_bytes % WIDEST_BYTES:
+        return f"its rows are not known to end at multiples of {WIDEST_BYTES} bytes"
     extents = (view.root, view.offset, *view.sizes, *view.strides)
     if not all(isinstance(e, int) or scalars.launch.is_known_to_host(e) for e in extents):
         return "its rows are not known to be aligned before the launch"

@@ -40,6 +40,9 @@ class MmaNormalizeTilesPass(TileStage):
     def _apply(self, launch: Launch, gpu: Gpu) -> None:
         kernel = launch.kernel
         check_vector_sizes(kernel, "block")
+        if kernel.cluster_size or launch.op.clusterSizeX:
+            # No op of the core can see its cluster, and `mma-order-blocks` forms its own.
+            launch.change(cluster=1)
         ops = [op for op in kernel.body.walk() if not isinstance(op.parent_op(), vector.MaskOp)]
         start = Emitter(InsertPoint.at_start(kernel.body.block), location=kernel.location)
         for own in kernel.workgroup:

@@ -16,9 +16,9 @@ from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import erase_unused
 from xdsl_mma.transforms.kernel._launches import MOST_SIZE, Launch, axis_of
-from xdsl_mma.transforms.tile._feeds import MULTICAST, FedLoop, producers
+from xdsl_mma.transforms.tile._feeds import MULTICAST, FedLoop, Feed, is_repeatable, producers
 from xdsl_mma.transforms.tile._index import Index
-from xdsl_mma.transforms.tile._loops import count, enclosing_loops
+from xdsl_mma.transforms.tile._loops import count
 from xdsl_mma.transforms.tile._scalars import Scalars, compute
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
@@ -65,21 +65,35 @@ class MmaOrderBlocksPass(TileStage):
             return None
         loop = loops[0]
         values = [term.value for term in loop.trips.unknowns() if term.value]
-        is_even = all(map(launch.is_known_to_host, values)) and not enclosing_loops(loop.op)
+        is_even = all(map(launch.is_known_to_host, values)) and loop.op.parent_op() is launch.kernel
         is_fed = loop.is_asynchronous and not loop.tma_refusal(scalars, len(loops) - 1)
         return loop if is_even and is_fed else None
 
     def _cluster(self, kernel: Operation, ring: FedLoop | None, rows: Index) -> int:
         size = self.cluster or 1
-        if size > 1 and (ring is None or rows.terms or rows.constant % size):
-            reason = f"the rows of tiles are not known to be a multiple of {size}"
-            remark(kernel, f"blocks form no clusters: {reason if ring else 'they use no TMA'}")
+        if size == 1:
             return 1
-        for feed in ring.feeds if ring and size > 1 else ():
-            ops = producers([feed.write.value], kernel)
-            if not any(isinstance(op, stock.BlockIdOp) and axis_of(op) == 0 for op in ops):
+        if ring is None:
+            reason = "they do not all run one loop that TMA feeds"
+        elif rows.terms or rows.constant % size:
+            reason = f"the rows of tiles are not known to be a multiple of {size}"
+        elif not (shared := [feed for feed in ring.feeds if _is_same_in_all_rows(feed, kernel)]):
+            reason = "they are not known to share an operand"
+        else:
+            for feed in shared:
                 feed.write.attributes[MULTICAST] = UnitAttr()
-        return size
+            return size
+        remark(kernel, f"blocks form no clusters: {reason}")
+        return 1
+
+
+def _is_same_in_all_rows(feed: Feed, kernel: Operation) -> bool:
+    """Whatever comes out of memory or a region may differ."""
+    return all(
+        axis_of(op) != 0 if isinstance(op, stock.BlockIdOp) else is_repeatable(op)
+        for op in producers([feed.write.value], kernel)
+        if op is not feed.write.value.owner
+    )
 
 
 @dataclass
@@ -108,7 +122,7 @@ class _Order:
             if tiles.terms:
                 blocks = host(arith.MinUIOp(compute(host, tiles), blocks))
         one = compute(host, 1)
-        launch.change(grid=[blocks, one, one], cluster=self.cluster if self.cluster > 1 else None)
+        launch.change(grid=[blocks, one, one], cluster=self.cluster)
         block = scalars(emit(BlockIdOp("x")))
         first, rank = block // self.cluster, block % self.cluster
 

@@ -98,7 +98,9 @@ class MmaPipelineLoopsPass(TileStage):
             return False
         kernel, threads = launch.kernel, warps_of(launch.kernel, gpu) * gpu.subgroup_size
         reads = [feed.write.value.owner for feed in loop.feeds]
-        bounds = [op.operands[1] for op in (loop.op, *enclosing_loops(loop.op))]
+        nest = [loop.op, *enclosing_loops(loop.op)]
+        bounds = [op.operands[1] for op in nest]
+        carried = {value for op in nest for value in op.regions[0].block.args[1:]}
         ops = producers([*bounds, *(feed.write.value for feed in loop.feeds)], kernel)
         sums = sum(
             layout_of(op, gpu.subgroup_size).count("reg") * byte_size(element_of(op.acc)) // 4
@@ -108,8 +110,12 @@ class MmaPipelineLoopsPass(TileStage):
             reason = "the block has no threads to spare"
         elif sums + WORKING_REGISTERS > specialized_registers(gpu, threads).consumer:
             reason = "the block has no registers to spare"
+        elif nest[-1].parent_op() is not kernel:
+            reason = "their loop runs under a condition"
+        elif any(value in carried for op in ops for value in op.operands):
+            reason = "their addresses are carried round a loop"
         elif not all(op in reads or is_repeatable(op) for op in ops):
-            reason = "their addresses depend on memory"
+            reason = "their addresses depend on memory or on a branch"
         else:
             return True
         remark(loop.multiplies[0], f"loads get no warpgroup of their own: {reason}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 from xdsl.rewriter import Rewriter
 
 from xdsl_mma._diagnostics import remark
@@ -43,7 +43,8 @@ class MmaStageResultsPass(TileStage):
 
     def _apply(self, launch: Launch, gpu: Gpu) -> None:
         kernel, scalars = launch.kernel, Scalars(launch)
-        components, room, has_sent = Components(kernel), self._room(launch, gpu), False
+        components, room = Components(kernel), self._room(launch, gpu)
+        waited: set[Block | None] = set()
         for op in [op for op in kernel.walk() if isinstance(op, tile.WriteOp)]:
             atoms = [mma.atom for mma in components.multiplies(op.value)]
             if not atoms or atoms[0].operands == "fragments" or is_shared(op.memory):
@@ -60,12 +61,13 @@ class MmaStageResultsPass(TileStage):
             piece = _SECTOR_BYTES if access.element_bytes >= 4 and not sends else WIDEST_BYTES
             emit, layout = Emitter.before(op), SharedLayout.swizzled(row_bytes, piece)
             buffer = emit(tile.AllocOp(element_of(op.value), (1, *lines.shape), layout, sends))
-            if sends and not has_sent:
+            if sends and op.parent not in waited:
                 emit.insert(tile.WaitSentOp())
+                waited.add(op.parent)
             Access.whole(buffer, Index(), not along).write(emit, op.value)
             if sends:
                 lines.copy(emit, tile.SendOp, buffer, compute(emit, 0))
-                room, has_sent = room - prod(lines.shape) * access.element_bytes, True
+                room -= prod(lines.shape) * access.element_bytes
             else:
                 lines.write(emit, Access.whole(buffer, Index()).read(emit))
             Rewriter.erase_op(op)
@@ -85,7 +87,7 @@ class MmaStageResultsPass(TileStage):
     def _can_send(self, op: tile.WriteOp, lines: Access, scalars: Scalars) -> bool:
         if self.tma_store is False or (self.tma is False and not self.tma_store):
             return False
-        reason = window_of(lines, scalars)
+        reason = window_of(lines, scalars, is_store=True)
         if not isinstance(reason, str) and (enclosing_loops(op) or _accesses(op) > 1):
             reason = "the kernel has other accesses to its array"
         if isinstance(reason, str):

@@ -113,7 +113,8 @@ def _boxes(
 ) -> Iterator[tuple[SSAValue, Sequence[SSAValue], SSAValue]]:
     """The map, the corner and the shared address of each box in this block's part of the rows."""
     code, access = kernel.code, Access.of(op, kernel.scalars)
-    if isinstance(window := window_of(access, kernel.scalars), str):
+    window = window_of(access, kernel.scalars, is_store=isinstance(op, tile.SendOp))
+    if isinstance(window, str):
         raise error(op, f"{op.name}: TMA cannot move this tile, because {window}")
     buffer = op.buffer.owner
     assert isinstance(buffer, tile.AllocOp) and buffer.layout
