@@ -132,3 +132,29 @@ def test_tma_stores_no_row_that_ends_within_16_bytes(columns):
     )
     assert ("bulk_group" in text) == (columns == 60)
     assert ("not known to end at multiples of 16 bytes" in remarks) == (columns == 62)
+
+
+@pytest.mark.parametrize("op", ["remsi", "minsi", "floordivsi"])
+def test_an_index_that_wraps(op):
+    check(
+        "%factor = arith.constant 6364136223846793005 : index  %c7 = arith.constant 7 : index",
+        f"%hash = arith.muli %x, %factor : index  %rows = arith.{op} %hash, %c7 : index",
+        "%mask = vector.create_mask %rows, %c64 : vector<64x64xi1>",
+        "vector.transfer_write %zero, %c[%row, %c0], %mask : !sum, !c",
+    )
+
+
+def test_a_reshaped_mask_is_no_box():
+    remarks, _ = check(
+        f"""%left = vector.transfer_read %a[%row, %c0], %pad : !a, vector<64x16xf16>
+        %right = vector.transfer_read %b[%c0, %c0], %pad : !b, vector<16x64xf16>
+        %flat = vector.constant_mask [64, 21] : vector<64x1024xi1>
+        %mask = vector.shape_cast %flat : vector<64x1024xi1> to vector<64x64x16xi1>
+        %sum = vector.mask %mask {{
+          vector.contract {{indexing_maps = [{MAPS}],
+              iterator_types = ["parallel", "parallel", "reduction"]}}
+              %left, %right, %zero : vector<64x16xf16>, vector<16x64xf16> into !sum
+        }} : vector<64x64x16xi1> -> !sum""",
+        store(),
+    )
+    assert "its mask is not a box" in remarks

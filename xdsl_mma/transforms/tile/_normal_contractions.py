@@ -27,6 +27,8 @@ def contraction(
     if is_sum and mask is None and op.operand_dims == MATMUL_DIMS:
         return None
     guards = () if mask is None else tiles.guards_of(mask)
+    if any(len({t for t in guard.unknowns() if t.value is None}) > 1 for guard in guards or ()):
+        guards = None
     if is_sum and guards is not None and is_vector(op.acc):
         return [_Matrices(tiles, op, guards).multiply(emit)]
     if not is_sum:

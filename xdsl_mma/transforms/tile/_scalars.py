@@ -59,7 +59,7 @@ class Scalars:
         op = value.owner
         if isinstance(op, arith.SignlessIntegerBinaryOperation) and value.type == IndexType():
             exact = _arithmetic(op.name, self._known[op.lhs], self._known[op.rhs])
-            if exact is not None:
+            if exact is not None and not _may_wrap(exact):
                 return exact
         low, high = self._range(value)
         return Index.unknown(f"v{len(self._known):04}", low, max(low, high), value)
@@ -144,6 +144,12 @@ def _arithmetic(name: str, lhs: Index, rhs: Index) -> Index | None:
         case "remsi" | "remui" if by > 0 and lhs.low >= 0:
             return lhs % by
     return None
+
+
+def _may_wrap(index: Index) -> bool:
+    """As a hash does. No term is taken to exceed a size, or no address would stay exact."""
+    parts = (abs(f) * min(max(-term.low, term.high), MOST_SIZE) for term, f in index.terms)
+    return abs(index.constant) + sum(parts) > _HUGE
 
 
 def _bounds(name: str, lhs: Index, rhs: Index) -> tuple[int, int]:
