@@ -25,7 +25,7 @@ _KINDS_OF_ANY_WIDTH = ("add", "mul", "and", "or", "xor")
 def _cut(x: Any, width: int, *, signed: bool) -> Any:
     if not width or not isinstance(x, np.ndarray | np.generic):
         return x
-    words = np.asarray(x)
+    words = np.asarray(x, np.int64)
     return words << 64 - width >> 64 - width if signed else words & (1 << width) - 1
 
 

@@ -4,6 +4,9 @@
 // CHECK: .target sm_80
 // CHECK: .extern .shared .align 1024 .b8 __shared_memory[];
 !shared = memref<1024xf16, #gpu.address_space<workgroup>>
+!a = !gpu.mma_matrix<16x16xf16, "AOp">
+!b = !gpu.mma_matrix<16x16xf16, "BOp">
+!c = !gpu.mma_matrix<16x16xf32, "COp">
 
 gpu.module @kernels {
   // Bounded index arithmetic has 32 bits, halves stay in pairs, and a short branch is predicated.
@@ -80,19 +83,24 @@ gpu.module @kernels {
     gpu.return
   }
 
-  // wmma repeats the layouts with which its operands were loaded.
+  // wmma repeats the layouts with which its operands were loaded, also when a loop carries them.
   // CHECK-LABEL: .entry fragments(
   // CHECK:       wmma.load.a.sync.aligned.row.m16n16k16.global.f16
   // CHECK:       wmma.load.b.sync.aligned.col.m16n16k16.global.f16
   // CHECK:       wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32
+  // CHECK-NOT:   wmma.mma
   // CHECK:       wmma.store.d.sync.aligned.row.m16n16k16.global.f32
-  gpu.func @fragments(%x: memref<256xf16>, %y: memref<256xf32>, %start: f32) kernel {
+  gpu.func @fragments(%x: memref<256xf16>, %y: memref<256xf32>, %start: f32, %n: index) kernel {
     %c0 = arith.constant 0 : index
-    %a = gpu.subgroup_mma_load_matrix %x[%c0] {leadDimension = 16 : index} : memref<256xf16> -> !gpu.mma_matrix<16x16xf16, "AOp">
-    %b = gpu.subgroup_mma_load_matrix %x[%c0] {leadDimension = 16 : index, transpose} : memref<256xf16> -> !gpu.mma_matrix<16x16xf16, "BOp">
-    %c = gpu.subgroup_mma_constant_matrix %start : !gpu.mma_matrix<16x16xf32, "COp">
-    %d = gpu.subgroup_mma_compute %a, %b, %c : !gpu.mma_matrix<16x16xf16, "AOp">, !gpu.mma_matrix<16x16xf16, "BOp"> -> !gpu.mma_matrix<16x16xf32, "COp">
-    gpu.subgroup_mma_store_matrix %d, %y[%c0] {leadDimension = 16 : index} : !gpu.mma_matrix<16x16xf32, "COp">, memref<256xf32>
+    %c1 = arith.constant 1 : index
+    %a0 = gpu.subgroup_mma_load_matrix %x[%c0] {leadDimension = 16 : index} : memref<256xf16> -> !a
+    %b0 = gpu.subgroup_mma_load_matrix %x[%c0] {leadDimension = 16 : index, transpose} : memref<256xf16> -> !b
+    %sum = gpu.subgroup_mma_constant_matrix %start : !c
+    %r:3 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %a0, %b = %b0, %c = %sum) -> (!a, !b, !c) {
+      %d = gpu.subgroup_mma_compute %a, %b, %c : !a, !b -> !c
+      scf.yield %a, %b, %d : !a, !b, !c
+    }
+    gpu.subgroup_mma_store_matrix %r#2, %y[%c0] {leadDimension = 16 : index} : !c, memref<256xf32>
     gpu.return
   }
 }

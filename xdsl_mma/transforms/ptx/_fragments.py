@@ -33,6 +33,8 @@ def _flows(op: Operation) -> Iterator[Sequence[SSAValue]]:
             yield from zip(op.results, blocks[1].args, ends[0][1:])
         case "scf.if":
             yield from zip(op.results, *ends)
+        case "scf.yield" | "scf.condition":
+            pass
         case "gpu.subgroup_mma_compute":
             yield op.results[0], op.operands[2]
         case _:
