@@ -35,6 +35,11 @@ def check_types(kernel: Operation) -> None:
                     raise error(op, f"{op.name}: cannot compile {value.type}: {problem}")
 
 
+def is_warp_state(type: Attribute) -> bool:
+    """Fragments and tokens, which have no form in memory."""
+    return type.name.startswith(("gpu.", "nvgpu."))
+
+
 def _problem(type: Attribute) -> str | None:
     if isinstance(type, TensorType | UnrankedTensorType | UnrankedMemRefType):
         return "kernels work on ranked memrefs"
@@ -45,6 +50,6 @@ def _problem(type: Attribute) -> str | None:
         return None
     if isinstance(element, IntegerType) and element.width.data in _WIDTHS:
         return None
-    if element.name.startswith(("gpu.", "nvgpu.")):
+    if is_warp_state(type):
         return None
     return f"elements must be index, i1, i8, i16, i32, i64 or one of {', '.join(map(str, _FLOATS))}"

@@ -25,6 +25,7 @@ from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._stage import Stage
 from xdsl_mma.transforms._values import constant, constant_value, element_of, shape_of
 from xdsl_mma.transforms.kernel._levels import SEQUENTIAL, is_block_level
+from xdsl_mma.transforms.kernel._types import is_warp_state
 
 __all__ = ["MmaOutlineKernelsPass"]
 
@@ -143,7 +144,8 @@ def _outline(function: func.FuncOp, warp: int) -> tuple[func.FuncOp, gpu.FuncOp]
     end = body.last_op
     assert end is not None
     for value in (*body.args, *end.operands):
-        if isinstance(value.type, TensorType) or (value in end.operands and _is_borrowed(value)):
+        is_opaque = isinstance(value.type, TensorType) or is_warp_state(value.type)
+        if is_opaque or (value in end.operands and _is_borrowed(value)):
             raise error(function, f"cannot pass or return {value.type} here; pass a memref in")
     inputs = [
         _in_memory(arg) if isinstance(arg.type, VectorType) else arg.type for arg in body.args
