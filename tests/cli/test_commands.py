@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 import xdsl_mma
 from xdsl_mma.cli._comparison import compare
 from xdsl_mma.runtime import _tools
+from xdsl_mma.runtime._elements import numpy_dtype
 
 SCALE = """
 func.func @scale(%x: tensor<?x8xbf16>, %y: tensor<?x8xbf16>) -> tensor<?x8xbf16> {
@@ -215,3 +217,20 @@ def test_missing_tools_come_with_a_way_out(cli, monkeypatch):
     assert hint in cli("check", "tile.mlir", status=1).err
     assert f"missing {hint}" in cli("doctor").words
     assert "need ptxas; run `xdsl-mma tools install`" in cli("explain", "tile.mlir").words
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN", "bf16"])
+def test_types_that_numpy_lacks_pass_through_tensor_maps(cli, element):
+    source = Path("matmul.mlir").read_text().replace("f16", element)
+    source = source.replace("128x96", "96x128").replace(
+        "linalg.matmul",
+        "linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (m, k)>,"
+        " affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>]",
+    )
+    assert "out0 is exact" in cli("check", "-", "--target", "sm_90a", stdin=source).words
+    assert "loads by TMA" in cli("explain", "-", "--target", "sm_90a", stdin=source).words
+    cli("compile", "-", "--target", "sm_90a", "-o", "saved", stdin=source)
+    a, b = (np.eye(rows, 128).astype(numpy_dtype(element)) for rows in (64, 96))
+    (product,) = runpy.run_path("launcher.py")["launch"](Path("saved"), [a, b])
+    np.testing.assert_array_equal(product, np.eye(64, 96))

@@ -134,7 +134,9 @@ def region_bytes(memories: Sequence[Bytes], region: Region) -> Bytes:
 def strided(elements: NDArray[Any], layout: Layout) -> NDArray[Any]:
     # An axis of one element may have any stride, even one that overflows in bytes.
     strides = [s * elements.itemsize if s <= elements.size else 0 for s in layout.strides]
-    return as_strided(elements, layout.shape, strides)
+    # `as_strided` goes by way of a dtype's name, which NumPy cannot read back for float8_e5m2.
+    words = elements.view(f"V{elements.itemsize}")
+    return as_strided(words, layout.shape, strides).view(elements.dtype)
 
 
 def _store(array: NDArray[Any], memories: Sequence[Bytes], region: Region, language: str) -> None:
