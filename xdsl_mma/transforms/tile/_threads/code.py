@@ -21,6 +21,12 @@ def _narrowest(index: Index) -> Attribute:
     return i32 if index.low >= -(1 << 31) and index.high < 1 << 31 else INDEX
 
 
+def _block_of(value: SSAValue) -> Block:
+    block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    assert block is not None
+    return block
+
+
 class Code:
     """An op with regions is added after they are built, so each open block can still grow."""
 
@@ -32,6 +38,7 @@ class Code:
         """What became of the block-level kernel's scalars."""
         self._open: list[tuple[Block, dict[Hashable, Any]]] = [(block, {})]
         self._depths = {block: 0}
+        self._computed: dict[Hashable, SSAValue] = {}
 
     def add(self, op: _Op, depth: int = -1) -> _Op:
         op.location = self.location
@@ -47,6 +54,7 @@ class Code:
         self._open.append((block, {}))
         yield block
         self._open.pop()
+        del self._depths[block]
 
     @contextmanager
     def only_if(self, condition: SSAValue | None) -> Iterator[None]:
@@ -98,10 +106,11 @@ class Code:
 
     def number(self, index: Index, type: Attribute = i32) -> SSAValue:
         """The low bits of `index`."""
-        parts = sorted((self._scaled(t, f, type) for t, f in index.terms), key=self._depth)
-        if index.constant or not parts:
-            parts.append(self.constant(index.constant, type))
-        return reduce(lambda a, b: self.pure(arith.AddiOp, a, b), parts)
+
+        def parts() -> list[SSAValue]:
+            return sorted((self._scaled(t, f, type) for t, f in index.terms), key=self._depth)
+
+        return self._sum(index, type, type, parts)
 
     def address(self, index: Index) -> SSAValue:
         """An `index` with one part for each loop, in 32 bits where it fits, and then a constant."""
@@ -110,11 +119,25 @@ class Code:
             values = (t.value for t in Index.of(item[0]).unknowns() if t.value is not None)
             return max((self._depth(self.scalar(value)) for value in values), default=0)
 
-        groups = (Index(0, tuple(g)) for _, g in groupby(sorted(index.terms, key=depth), depth))
-        parts = [self._cast(self.number(group, _narrowest(group)), INDEX) for group in groups]
-        if index.constant or not parts:
-            parts.append(self.constant(index.constant, INDEX))
-        return reduce(lambda a, b: self.pure(arith.AddiOp, a, b), parts)
+        def parts() -> list[SSAValue]:
+            groups = (Index(0, tuple(g)) for _, g in groupby(sorted(index.terms, key=depth), depth))
+            return [self._cast(self.number(group, _narrowest(group)), INDEX) for group in groups]
+
+        return self._sum(index, INDEX, "address", parts)
+
+    def _sum(
+        self, index: Index, type: Attribute, form: Hashable, parts: Callable[[], list[SSAValue]]
+    ) -> SSAValue:
+        """`parts` builds the terms of `index`, which many indices have in common."""
+        if not index.terms:
+            return self.constant(index.constant, type)
+        total = self._computed.get(key := (index.terms, form))
+        if total is None or _block_of(total) not in self._depths:
+            total = reduce(lambda a, b: self.pure(arith.AddiOp, a, b), parts())
+            self._computed[key] = total
+        if not index.constant:
+            return total
+        return self.pure(arith.AddiOp, total, self.constant(index.constant, type))
 
     def holds(self, guards: Sequence[Index], *others: SSAValue) -> SSAValue | None:
         """Whether all `guards` are at least 0 and all `others` true. None if that is certain."""

@@ -118,7 +118,8 @@ def _of_shared(kernel: Kernel, op: tile.MmaOp, a: _Operand, b: _Operand) -> None
         start = code.pure(ptx.SharedAddressOp, memory)
         start = code.pure(arith.AndIOp, start, code.constant(0x3FFFF))
         start = code.pure(arith.ShRUIOp, start, code.constant(4))
-        low = code.number(Index.unknown("start", 0, 0x3FFF, start) + units + fixed % (1 << 32))
+        base = Index.unknown(f"buffer at {buffer.offset}", 0, 0x3FFF, start)
+        low = code.number(base + units + fixed % (1 << 32))
         high = code.constant(fixed >> 32 << 32, i64)
         return code.pure(arith.OrIOp, code.pure(arith.ExtUIOp, low, i64), high)
 
