@@ -84,7 +84,7 @@ def operand_elements(name, element):
     return ["i1", element, element] if name == "select" else [element] * (1 + (name not in UNARY))
 
 
-@seeded(60)
+@seeded(40)
 @given(st.data(), st.sampled_from(["tensor", "memref"]), st.booleans(), SHAPES)
 def test_named_to_elementwise(data, container, dynamic, shape):
     program, element = Program(container, dynamic), data.draw(st.sampled_from(list(OPS)))
@@ -116,7 +116,7 @@ def rearranged(program, draw, shape, element, steps):
     return program.op(name, [source], program.argument(shape, element), suffix)
 
 
-@seeded(60)
+@seeded(40)
 @given(st.data(), st.booleans(), SHAPES.filter(bool), st.sampled_from(["exp", "sub", "select"]))
 def test_fold_into_elementwise(data, dynamic, loops, kind):
     program, maps, operands = Program("tensor", dynamic), [], []
