@@ -13,10 +13,8 @@ from xdsl_mma._plan import Code, assemble, read_plan, read_schedules
 from xdsl_mma._reader import Source, context, parse
 from xdsl_mma.hardware._options import Options
 from xdsl_mma.runtime import Program
-from xdsl_mma.transforms._stage import kernels
-from xdsl_mma.transforms.mma_lower import MmaLowerPass, _stages
-
-__all__ = ["compile"]
+from xdsl_mma.transforms._stage import kernels, target_of
+from xdsl_mma.transforms.mma_lower import _stages
 
 
 def compile(
@@ -51,7 +49,7 @@ def _compile(
     module: ModuleOp, options: Options, after_stage: Callable[[str, ModuleOp], None] | None = None
 ) -> Program:
     """Uses up `module`."""
-    ctx, gpu = context(), MmaLowerPass.like(options).gpu(module)
+    ctx, gpu = context(), target_of(options, module)
     schedules: dict[str, Any] = {}
     fused: dict[str, list[str]] = {}
     plan = None

@@ -1,1 +1,3 @@
 """Prints `ptx` and `spirv` modules, and decides nothing. Private."""
+
+__all__ = []

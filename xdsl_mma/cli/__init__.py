@@ -1,4 +1,4 @@
-"""The `xdsl-mma` command."""
+"""The `xdsl-mma` command. Private."""
 
 from xdsl_mma.cli._main import main
 

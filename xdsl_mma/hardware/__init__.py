@@ -1,1 +1,3 @@
 """Layouts, instructions and GPUs, as data. Private."""
+
+__all__ = []

@@ -6,7 +6,7 @@ from typing import Literal
 
 from xdsl_mma.hardware import _atoms as atoms
 from xdsl_mma.hardware._atoms import BRAIN, BYTES, FP8, HALF, MIXED_BYTES, TF32, Atom
-from xdsl_mma.hardware._options import OptionError, Options
+from xdsl_mma.hardware._options import OptionError, Options, check_options
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def describe(target: str) -> Gpu:
 
 def gpu_for(options: Options) -> Gpu:
     """The GPU to compile for, if it can honour `options`."""
-    options.check()
+    check_options(options)
     gpu = describe(options.target)
     wishes = {name: getattr(options, name) for name in ("tma", "specialize", "tma_store")}
     for name, is_wanted in (wishes | {"cluster": (options.cluster or 1) > 1}).items():

@@ -41,24 +41,25 @@ class Options:
     fast_math: bool = False
     """Allow reassociation, and the hardware's approximations of math functions."""
 
-    def check(self) -> None:
-        """Refuses values that no target could honour."""
-        tile = self.tile
-        if tile is not None and not (
-            isinstance(tile, tuple | list) and len(tile) == 3 and all(map(_is_count, tile))
-        ):
-            raise OptionError(f"tile must be three positive sizes m, n, k; got {tile}")
-        for name in ("warps", "stages", "split_k", "block_group", "cluster", "multiprocessors"):
-            if (value := getattr(self, name)) is not None and not _is_count(value):
-                raise OptionError(f"{name} must be a positive integer; got {value!r}")
-        for name in ("tma", "specialize", "persistent", "tma_store", "allow_tf32", "fast_math"):
-            if not isinstance(value := getattr(self, name), bool | None):
-                raise OptionError(f"{name} must be True or False; got {value!r}")
-        for name in ("function", "instruction"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise OptionError(f"{name} must be a string; got {value!r}")
-        if self.cluster not in (None, 1, 2):
-            raise OptionError(f"cluster must be 1 or 2; got {self.cluster}")
+
+def check_options(options: Options) -> None:
+    """Refuses values that no target could honour."""
+    tile = options.tile
+    if tile is not None and not (
+        isinstance(tile, tuple | list) and len(tile) == 3 and all(map(_is_count, tile))
+    ):
+        raise OptionError(f"tile must be three positive sizes m, n, k; got {tile}")
+    for name in ("warps", "stages", "split_k", "block_group", "cluster", "multiprocessors"):
+        if (value := getattr(options, name)) is not None and not _is_count(value):
+            raise OptionError(f"{name} must be a positive integer; got {value!r}")
+    for name in ("tma", "specialize", "persistent", "tma_store", "allow_tf32", "fast_math"):
+        if not isinstance(value := getattr(options, name), bool | None):
+            raise OptionError(f"{name} must be True or False; got {value!r}")
+    for name in ("function", "instruction"):
+        if not isinstance(value := getattr(options, name), str | None):
+            raise OptionError(f"{name} must be a string; got {value!r}")
+    if options.cluster not in (None, 1, 2):
+        raise OptionError(f"cluster must be 1 or 2; got {options.cluster}")
 
 
 def _is_count(value: object) -> bool:

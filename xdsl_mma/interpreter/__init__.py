@@ -1,4 +1,4 @@
-"""What the IR means, in NumPy: the reference that rewrites and kernels are checked against."""
+"""What the IR means, in NumPy: the reference for rewrites and kernels. Private."""
 
 # Importing a module registers the meanings of its ops.
 from xdsl_mma.interpreter import _linalg, _math, _matrices, _spirv, _transfers  # noqa: F401

@@ -1,4 +1,4 @@
-"""Compiled programs, and the devices that run them."""
+"""Compiled programs, and the devices that run them. Private."""
 
 from xdsl_mma.runtime._errors import RunError
 from xdsl_mma.runtime._program import Kernel, Program, load

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import TypeVar
 
 from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import ModuleOp
@@ -17,19 +17,22 @@ from xdsl_mma.hardware._options import OptionError, Options
 
 @dataclass(frozen=True)
 class Stage(Options, ModulePass):
-    """A pass that compiles for a target."""
+    """A pass that compiles for a target. Stages are public, so their helpers are no methods."""
 
-    @classmethod
-    def like(cls, options: Options) -> Self:
-        """This pass, with the options of another."""
-        return cls(**{field.name: getattr(options, field.name) for field in fields(Options)})
 
-    def gpu(self, op: Operation) -> Gpu:
-        """The target's description. Options that make no sense are an error at `op`."""
-        try:
-            return gpu_for(self)
-        except OptionError as problem:
-            raise error(op, str(problem)) from None
+_Stage = TypeVar("_Stage", bound=Stage)
+
+
+def with_options(kind: type[_Stage], options: Options) -> _Stage:
+    return kind(**{field.name: getattr(options, field.name) for field in fields(Options)})
+
+
+def target_of(options: Options, op: Operation) -> Gpu:
+    """The target's description. Options that make no sense are an error at `op`."""
+    try:
+        return gpu_for(options)
+    except OptionError as problem:
+        raise error(op, str(problem)) from None
 
 
 def kernels(module: ModuleOp) -> Iterator[gpu.FuncOp]:

@@ -9,9 +9,7 @@ from xdsl.passes import ModulePass
 
 from xdsl_mma import transforms
 from xdsl_mma.hardware._options import Options
-from xdsl_mma.transforms._stage import Stage
-
-__all__ = ["MmaLowerPass"]
+from xdsl_mma.transforms._stage import Stage, target_of, with_options
 
 _TILE_STAGES = (
     "mma-normalize-tiles",
@@ -40,14 +38,14 @@ class MmaLowerPass(Stage):
 def _stages(options: Options, module: ModuleOp) -> Iterator[ModulePass]:
     """The passes for `module`. Each is to be applied before the next is asked for."""
     passes = transforms._passes()
-    for name in _names(MmaLowerPass.like(options), module):
+    for name in _names(options, module):
         kind: type[ModulePass] = getattr(transforms, passes[name])
-        yield kind.like(options) if issubclass(kind, Stage) else kind()
+        yield with_options(kind, options) if issubclass(kind, Stage) else kind()
 
 
-def _names(options: Stage, module: ModuleOp) -> Iterator[str]:
+def _names(options: Options, module: ModuleOp) -> Iterator[str]:
     """Passes that would find nothing to do are left out, which spares loading them."""
-    language = options.gpu(module).language
+    language = target_of(options, module).language
     yield "mma-select-function"
     ops = {op.name for op in module.walk()}
     dialects = {name.partition(".")[0] for name in ops}

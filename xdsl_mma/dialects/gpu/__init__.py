@@ -12,7 +12,7 @@ from xdsl_mma.dialects.gpu._kernels import (
     FuncOp,
     ModuleOp,
     ReturnOp,
-    is_workgroup_memory,
+    is_workgroup_memory,  # noqa: F401 (for our passes)
 )
 from xdsl_mma.dialects.gpu._launch import LaunchFuncOp
 from xdsl_mma.dialects.gpu._matrices import (
@@ -84,7 +84,6 @@ __all__ = [
     "SubgroupMmaStoreMatrixOp",
     "SubgroupSizeOp",
     "ThreadIdOp",
-    "is_workgroup_memory",
 ]
 
 _OPS = [

@@ -43,7 +43,7 @@ from xdsl_mma.dialects.linalg._elementwise import (
     MaxOp,
     MinOp,
     MulOp,
-    NamedElementwiseOp,
+    NamedElementwiseOp,  # noqa: F401 (for our passes)
     NegFOp,
     PowFOp,
     ReciprocalOp,
@@ -96,7 +96,6 @@ __all__ = [
     "MaxOp",
     "MinOp",
     "MulOp",
-    "NamedElementwiseOp",
     "NegFOp",
     "PowFOp",
     "QuantizedMatmulOp",
@@ -120,11 +119,7 @@ __all__ = [
 Linalg = Dialect(
     "linalg",
     [
-        *(
-            globals()[name]
-            for name in __all__
-            if name.endswith("Op") and name != "NamedElementwiseOp"
-        ),
+        *(globals()[name] for name in __all__ if name.endswith("Op")),
         *_contractions.TABULATED_OPS,
     ],
     [ElementwiseKindAttr, IteratorTypeAttr, TypeFnAttr],

@@ -1,4 +1,7 @@
-"""PTX with one op per family of instructions, and with loops and branches still structured."""
+"""PTX with one op per family of instructions, and with loops and branches still structured.
+
+These ops are the last stage of `mma-lower`. Only `PTX` itself is public.
+"""
 
 from xdsl.ir import Dialect
 
@@ -37,44 +40,7 @@ from xdsl_mma.dialects.ptx._threads import (
 )
 from xdsl_mma.dialects.ptx._types import ParamType, TensorMapType
 
-__all__ = [
-    "PTX",
-    "BarrierOp",
-    "BulkCommitOp",
-    "BulkWaitOp",
-    "ClusterBarrierOp",
-    "ElectOp",
-    "EntryOp",
-    "FenceOp",
-    "IfOp",
-    "LocalBaseOp",
-    "LoopOp",
-    "MBarrierArriveOp",
-    "MBarrierInitOp",
-    "MBarrierWaitOp",
-    "MapaOp",
-    "PackOp",
-    "ParamAddressOp",
-    "ParamType",
-    "PrefetchTensorMapOp",
-    "RegistersOp",
-    "SetMaxNRegOp",
-    "SharedAddressOp",
-    "SharedBaseOp",
-    "SpecialRegisterOp",
-    "StMatrixOp",
-    "TensorMapOp",
-    "TensorMapType",
-    "TmaLoadOp",
-    "TmaStoreOp",
-    "UnpackOp",
-    "UntilOp",
-    "WgmmaCommitOp",
-    "WgmmaFenceOp",
-    "WgmmaOp",
-    "WgmmaWaitOp",
-    "YieldOp",
-]
+__all__ = ["PTX"]
 
 PTX = Dialect(
     "ptx",

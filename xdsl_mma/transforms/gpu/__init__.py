@@ -1,4 +1,6 @@
-"""From vectors to the matrix ops of `gpu` and `nvgpu`."""
+"""From vectors to the matrix ops of `gpu` and `nvgpu`. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "convert_vector_to_gpu": (

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from xdsl_mma.dialects import gpu
-from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms.kernel._levels import DISTRIBUTED, SEQUENTIAL
 
 __all__ = ["MmaLegalizeFragmentsPass"]
@@ -22,7 +22,7 @@ class MmaLegalizeFragmentsPass(Stage):
     name = "mma-legalize-fragments"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        device = self.gpu(op)
+        device = target_of(self, op)
         for kernel in kernels(op):
             if DISTRIBUTED in kernel.attributes:
                 continue

@@ -1,4 +1,6 @@
-"""What every kernel needs: a launch, flat parameters and plain accesses."""
+"""What every kernel needs: a launch, flat parameters and plain accesses. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "mma_select_function": ("MmaSelectFunctionPass",),

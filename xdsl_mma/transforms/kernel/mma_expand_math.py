@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma.transforms._rewriting import Emitter
-from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms._values import constant_value, element_of
 from xdsl_mma.transforms.kernel._formulas import Term
 from xdsl_mma.transforms.kernel._math import exact, exponentials, trigonometry
@@ -102,7 +102,7 @@ class MmaExpandMathPass(Stage):
     name = "mma-expand-math"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.gpu(op)
+        target_of(self, op)
         known = _ANY_TYPE.keys() | _F32_OR_F64.keys() | _F32.keys()
         for kernel in kernels(op):
             for inner in [inner for inner in kernel.walk() if inner.name in known or _mode(inner)]:

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from xdsl_mma.dialects import vector
 from xdsl_mma.dialects.vector._masks import is_masked
-from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms._values import erase_unused, is_elementwise
 from xdsl_mma.transforms.gpu._alignment import Alignments
 from xdsl_mma.transforms.kernel._flattening import accesses, control, reductions, shapes
@@ -44,7 +44,7 @@ class MmaFlattenVectorsPass(Stage):
     name = "mma-flatten-vectors"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.gpu(op)
+        target_of(self, op)
         for kernel in kernels(op):
             check_vector_sizes(kernel, "thread")
             alignments = Alignments(kernel)

@@ -22,7 +22,7 @@ from xdsl.traits import SymbolTable
 from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import gpu, vector
 from xdsl_mma.transforms._rewriting import Emitter
-from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms._stage import Stage, target_of
 from xdsl_mma.transforms._values import constant, constant_value, element_of, shape_of
 from xdsl_mma.transforms.kernel._levels import SEQUENTIAL, is_block_level
 from xdsl_mma.transforms.kernel._types import is_warp_state
@@ -41,7 +41,7 @@ class MmaOutlineKernelsPass(Stage):
     name = "mma-outline-kernels"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        warp = self.gpu(op).subgroup_size
+        warp = target_of(self, op).subgroup_size
         hosts = [inner for inner in op.ops if isinstance(inner, func.FuncOp)]
         containers = [inner for inner in op.ops if isinstance(inner, stock.ModuleOp)]
         given = [k for c in containers for k in c.body.ops if isinstance(k, gpu.FuncOp)]

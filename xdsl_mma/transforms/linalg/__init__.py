@@ -1,4 +1,6 @@
-"""Rewrites within `linalg`, and from `linalg` to kernels."""
+"""Rewrites within `linalg`, and from `linalg` to kernels. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "linalg_fold_into_elementwise": ("LinalgFoldIntoElementwisePass", "FoldIntoElementwise"),

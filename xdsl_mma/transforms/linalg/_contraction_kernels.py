@@ -11,7 +11,7 @@ from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import vector
 from xdsl_mma.hardware._options import OptionError
 from xdsl_mma.hardware._tiling import Problem, Tiling, choose_tiling
-from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms._stage import Stage, target_of
 from xdsl_mma.transforms._values import element_of
 from xdsl_mma.transforms.linalg._elementwise_kernels import Memory, memory_order, start_elementwise
 from xdsl_mma.transforms.linalg._evaluation import Evaluator
@@ -105,7 +105,7 @@ class ContractionKernel:
         widest = max(bits(store.tensor.type) for store, _ in self.kernel.stores)
         problem = Problem(batch, m, n, k, (a, b, total), k_major, len(self.products), widest)
         try:
-            return choose_tiling(problem, stage.gpu(first.op), stage)
+            return choose_tiling(problem, target_of(stage, first.op), stage)
         except OptionError as refusal:
             raise error(first.op, f"{first.op.name}: {refusal}") from None
 

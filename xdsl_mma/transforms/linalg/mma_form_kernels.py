@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from xdsl_mma._diagnostics import error
-from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms._stage import Stage, target_of
 from xdsl_mma.transforms.linalg._contraction_kernels import ContractionKernel
 from xdsl_mma.transforms.linalg._elementwise_kernels import RowKernel, build_elementwise
 from xdsl_mma.transforms.linalg._fusion import Plan
@@ -36,7 +36,7 @@ class MmaFormKernelsPass(Stage):
             return
         if len(functions) > 1:
             raise error(functions[1], "there are several functions; run mma-select-function first")
-        self.gpu(functions[0])
+        target_of(self, functions[0])
         host = Host(ctx, functions[0])
         stores, results = trace(functions[0], host)
         plan = Plan(sink_slices(stores), host)

@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, BlockArgument, SSAValue
 from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import gpu, ptx
 from xdsl_mma.hardware._gpus import Gpu
-from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms._values import erase_unused
 from xdsl_mma.transforms.kernel._views import memref_type
 from xdsl_mma.transforms.ptx import (
@@ -54,7 +54,7 @@ class MmaConvertToPTXPass(Stage):
     name = "mma-convert-to-ptx"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = self.gpu(op)
+        target = target_of(self, op)
         if target.language != "ptx":
             raise error(op, f"{self.name} cannot compile for {target.name}; use an sm_ target")
         entries = [self._entry(kernel, target) for kernel in kernels(op)]

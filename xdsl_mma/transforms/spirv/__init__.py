@@ -1,4 +1,6 @@
-"""From vector ops, and from one thread's work, to the `spirv` dialect."""
+"""From vector ops, and from one thread's work, to the `spirv` dialect. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "convert_vector_to_spirv": ("ConvertVectorToSPIRVPass", "VectorToSPIRV"),

@@ -12,7 +12,7 @@ from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import gpu, spirv
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.transforms._rewriting import locate
-from xdsl_mma.transforms._stage import Stage, kernels
+from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms._values import erase_unused
 from xdsl_mma.transforms.spirv import _arithmetic, _control, _matrices, _memory, _threads
 from xdsl_mma.transforms.spirv._builder import UnsupportedError
@@ -31,7 +31,7 @@ class MmaConvertToSPIRVPass(Stage):
     name = "mma-convert-to-spirv"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = self.gpu(op)
+        target = target_of(self, op)
         if target.language != "spirv":
             raise error(op, f"{self.name} cannot compile for {target.name}; use target=vulkan")
         modules = [self._module(kernel, target) for kernel in kernels(op)]

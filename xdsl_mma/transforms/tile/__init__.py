@@ -1,4 +1,6 @@
-"""From one block's work to one thread's."""
+"""From one block's work to one thread's. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "mma_normalize_tiles": ("MmaNormalizeTilesPass",),

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl_mma._diagnostics import error
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.hardware._options import OptionError
-from xdsl_mma.transforms._stage import Stage
+from xdsl_mma.transforms._stage import Stage, target_of
 from xdsl_mma.transforms.kernel._launches import Launch
 from xdsl_mma.transforms.kernel._levels import is_block_level
 
@@ -17,7 +17,7 @@ from xdsl_mma.transforms.kernel._levels import is_block_level
 @dataclass(frozen=True)
 class TileStage(Stage):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        gpu = self.gpu(op)
+        gpu = target_of(self, op)
         for launch in Launch.all_in(op):
             if is_block_level(launch.kernel):
                 try:

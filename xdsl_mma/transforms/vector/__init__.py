@@ -1,4 +1,6 @@
-"""Rewrites within `vector`."""
+"""Rewrites within `vector`. Private."""
+
+__all__ = []
 
 _EXPORTS: dict[str, tuple[str, ...]] = {
     "vector_break_down_bitcasts": ("BreakDownVectorBitCast", "VectorBreakDownBitcastsPass"),
