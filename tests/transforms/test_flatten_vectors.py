@@ -41,6 +41,7 @@ vector.bitcast %x : <2x4> to vector<2x16xi8>; arith.extsi %_ : vector<2x16xi8> t
 vector.multi_reduction <maxsi>, %x, %row [0] : <2x4> to <4>
 vector.mask %mask {{ vector.multi_reduction <add>, %x, %pair [1] : <2x4> to <2> }} : vector<2x4xi1> -> <2>
 vector.reduction <minsi>, %row : <4> into i32; vector.broadcast %_ : i32 to <1>
+%i = arith.constant dense<[9, 4, 3, 5]> : vector<4xindex>; vector.reduction <minsi>, %i : vector<4xindex> into index; %n = arith.index_cast %_ : index to i32; vector.broadcast %n : i32 to <1>
 vector.outerproduct %pair, %row, %x {{kind = #vector.kind<xor>}} : <2>, <4>; arith.addi %_, %x : <2x4>
 %sums, %last = vector.scan <add>, %x, %pair {{inclusive = false, reduction_dim = 1 : i64}} : <2x4>, <2>; arith.addi %sums, %x : <2x4>
 %y = vector.broadcast %pair : <2> to <2x2>; vector.contract {{indexing_maps = [{MAPS}], iterator_types = ["parallel", "parallel", "reduction"]}} %x, %y, %x : <2x4>, <2x2> into <2x4>

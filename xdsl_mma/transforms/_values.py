@@ -34,9 +34,14 @@ def is_vector(value: SSAValue) -> bool:
     return isinstance(value.type, VectorType)
 
 
+def bit_size(element: Attribute) -> int:
+    """An `index` counts as 64 bits."""
+    return element.bitwidth if isinstance(element, FixedBitwidthType) else 64
+
+
 def byte_size(element: Attribute) -> int:
     """What an element takes in memory, at most: an `i1` takes a byte, an `index` up to eight."""
-    return (element.bitwidth + 7) // 8 if isinstance(element, FixedBitwidthType) else 8
+    return (bit_size(element) + 7) // 8
 
 
 def constant(number: int | float, element: Attribute = INDEX) -> arith.ConstantOp:

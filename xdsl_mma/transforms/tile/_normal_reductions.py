@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects import vector as stock
-from xdsl.dialects.builtin import IndexType, IntegerType, VectorType, f32, i64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import IndexType, IntegerType, VectorType, f32
+from xdsl.ir import Attribute, SSAValue
 
 from xdsl_mma.dialects import arith, vector
 from xdsl_mma.dialects import math as math_ops
+from xdsl_mma.transforms._combining import combine, neutral
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import byte_size, constant, element_of, is_vector, shape_of
 from xdsl_mma.transforms.tile._access import Access
@@ -16,41 +17,13 @@ from xdsl_mma.transforms.tile._index import Index, coordinates, delinearize
 from xdsl_mma.transforms.tile._loops import count
 from xdsl_mma.transforms.tile._tiles import Shape, Tiles, splat
 
-_Binary = Callable[[SSAValue, SSAValue], Operation]
-_ON_FLOATS: dict[str, tuple[_Binary, float]] = {
-    "add": (arith.AddfOp, -0.0),
-    "mul": (arith.MulfOp, 1.0),
-    "minnumf": (arith.MinnumfOp, math.nan),
-    "maxnumf": (arith.MaxnumfOp, math.nan),
-    "minimumf": (arith.MinimumfOp, math.inf),
-    "maximumf": (arith.MaximumfOp, -math.inf),
-}
-_ON_INTEGERS: dict[str, _Binary] = {
-    "add": arith.AddiOp,
-    "mul": arith.MuliOp,
-    "and": arith.AndIOp,
-    "or": arith.OrIOp,
-    "xor": arith.XOrIOp,
-    "minsi": arith.MinSIOp,
-    "maxsi": arith.MaxSIOp,
-    "minui": arith.MinUIOp,
-    "maxui": arith.MaxUIOp,
-}
-
 
 def _is_integer(element: Attribute) -> bool:
     return isinstance(element, IntegerType | IndexType)
 
 
 def _combine(emit: Emitter, kind: str, a: SSAValue, b: SSAValue) -> SSAValue:
-    return emit((_ON_INTEGERS[kind] if _is_integer(element_of(a)) else _ON_FLOATS[kind][0])(a, b))
-
-
-def _neutral(kind: str, element: Attribute) -> int | float:
-    if not _is_integer(element):
-        return _ON_FLOATS[kind][1]
-    half = 1 << (element if isinstance(element, IntegerType) else i64).width.data - 1
-    return {"mul": 1, "and": -1, "minui": -1, "minsi": half - 1, "maxsi": -half}.get(kind, 0)
+    return emit(combine(kind, a, b))
 
 
 def converted(emit: Emitter, value: SSAValue, element: Attribute) -> SSAValue:
@@ -121,7 +94,7 @@ def reduction(
     source, kind = op.operands[0], op.kind.data
     sizes = dict(enumerate(shape_of(source)))
     reduced = sizes if isinstance(op, stock.ReductionOp) else op.reduction_dims.get_values()
-    acc = op.acc or emit(constant(_neutral(kind, op.dest.type), op.dest.type))
+    acc = op.acc or emit(constant(neutral(kind, op.dest.type), op.dest.type))
 
     def step(emit: Emitter, read: _Read, acc: SSAValue) -> SSAValue:
         return _combine(emit, kind, acc, read(source, list(sizes)))

@@ -12,8 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl_mma.dialects import vector
 from xdsl_mma.dialects._shapes import dims, is_scalable
 from xdsl_mma.dialects.vector._masks import is_masked
+from xdsl_mma.transforms._combining import combine
 from xdsl_mma.transforms._rewriting import keeps_location
-from xdsl_mma.transforms.vector._combining import combine
 from xdsl_mma.transforms.vector._editing import emit, rewrite
 
 __all__ = ["BreakDownVectorReduction", "VectorBreakDownReductionsPass"]

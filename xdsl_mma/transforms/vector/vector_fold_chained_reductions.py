@@ -10,9 +10,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from xdsl_mma.dialects import arith, vector
 from xdsl_mma.dialects.vector._masks import is_masked
+from xdsl_mma.transforms._combining import combine
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant_value
-from xdsl_mma.transforms.vector._combining import combine
 from xdsl_mma.transforms.vector._editing import emit, remade, rewrite
 
 __all__ = ["ChainedReduction", "ReduceRedundantZero", "VectorFoldChainedReductionsPass"]

@@ -10,6 +10,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from xdsl_mma._diagnostics import error, remark
 from xdsl_mma.dialects import vector
+from xdsl_mma.transforms._combining import neutral
 from xdsl_mma.transforms._values import byte_size, element_of, shape_of
 from xdsl_mma.transforms.kernel._flattening.builder import (
     Flat,
@@ -37,15 +38,6 @@ def _combined(kind: str, total: Term, term: Term) -> Term:
     if kind in ("add", "mul"):
         return total + term if kind == "add" else total * term
     return total.apply(f"{kind}i" if kind in ("and", "or", "xor") else kind, term)
-
-
-def _neutral(kind: str, element: Attribute) -> float:
-    if isinstance(element, IntegerType) and kind in ("maxsi", "minsi"):
-        lowest = -(1 << element.bitwidth - 1)
-        return lowest if kind == "maxsi" else ~lowest
-    floats = {"add": -0.0, "maximumf": -math.inf, "minimumf": math.inf}
-    others = {"mul": 1, "and": -1, "minui": -1, "maxnumf": math.nan, "minnumf": math.nan}
-    return (floats | others).get(kind, 0)
 
 
 def _fold(
@@ -86,7 +78,7 @@ def _reduction(b: Flat, op: Operation) -> Sequence[SSAValue]:
     if start:
         total = b.term(b.flat(start[0]))
     else:
-        total = b.term(b.zeros(op.results[0])).like(_neutral(kind, element))
+        total = b.term(b.zeros(op.results[0])).like(neutral(kind, element))
     kept = [loop for loop in loops if loop not in reduced]
     return [_fold(b, op, [(source, loops)], kept, total, lambda t, x: _combined(kind, t, x)).value]
 

@@ -1,10 +1,13 @@
-"""The `arith` op behind each combining kind."""
+"""The `arith` op and the neutral element of each combining kind."""
+
+import math
 
 from xdsl.dialects.builtin import IndexType, IntegerType
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from xdsl_mma.dialects import arith
 from xdsl_mma.dialects._shapes import element
+from xdsl_mma.transforms._values import bit_size
 
 _ON_INTEGERS = {
     "add": arith.AddiOp,
@@ -25,6 +28,14 @@ _ON_FLOATS = {
     "minimumf": arith.MinimumfOp,
     "maximumf": arith.MaximumfOp,
 }
+_NEUTRAL_FLOATS = {
+    "add": -0.0,
+    "mul": 1.0,
+    "minnumf": math.nan,
+    "maxnumf": math.nan,
+    "minimumf": math.inf,
+    "maximumf": -math.inf,
+}
 
 
 def combine(
@@ -34,3 +45,11 @@ def combine(
     if isinstance(element(lhs.type), IntegerType | IndexType):
         return _ON_INTEGERS[kind](lhs, rhs)
     return _ON_FLOATS[kind](lhs, rhs, fastmath)
+
+
+def neutral(kind: str, scalar: Attribute) -> int | float:
+    """The number that leaves any other as it is, when combined with it by `kind`."""
+    if not isinstance(scalar, IntegerType | IndexType):
+        return _NEUTRAL_FLOATS[kind]
+    half = 1 << bit_size(scalar) - 1
+    return {"mul": 1, "and": -1, "minui": -1, "minsi": half - 1, "maxsi": -half}.get(kind, 0)
