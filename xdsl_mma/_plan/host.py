@@ -19,7 +19,7 @@ from xdsl.traits import SymbolTable
 from xdsl_mma._diagnostics import CompileError, error, position
 from xdsl_mma._plan.arithmetic import Arithmetic
 from xdsl_mma._plan.constants import encode_constant
-from xdsl_mma._plan.views import Strided, follow, mixed
+from xdsl_mma._plan.views import Strided, follow
 from xdsl_mma.dialects import gpu, tile
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.runtime._elements import ELEMENTS, element_bits
@@ -36,6 +36,7 @@ from xdsl_mma.runtime._manifest import (
     View,
 )
 from xdsl_mma.runtime._sizes import Size, span
+from xdsl_mma.transforms._extents import mixed
 
 
 def read_plan(module: ModuleOp, target: Gpu) -> Manifest:
@@ -171,9 +172,8 @@ class _HostReader:
             raise error(op, message)
         if isinstance(holds, str):
             where = position(op)
-            self._checks.setdefault(
-                holds, Check(holds, f"{where}: {message}" if where else message)
-            )
+            placed = message if not where or where in message else f"{where}: {message}"
+            self._checks.setdefault(holds, Check(holds, placed))
             self._used.append(holds)
 
     def _allocate(

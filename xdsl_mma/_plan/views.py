@@ -1,14 +1,15 @@
 """Follows `memref` views back to the argument or buffer that they lie in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_mma._plan.arithmetic import Arithmetic
 from xdsl_mma.runtime._sizes import Size
+from xdsl_mma.transforms._extents import kept_axes, mixed
 
 _SAME_VIEW = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
 
@@ -25,11 +26,6 @@ class Strided:
     strides: tuple[Size, ...]
 
 
-def mixed(static: Iterable[int], dynamic: Iterable[Size]) -> tuple[Size, ...]:
-    remaining = iter(dynamic)
-    return tuple(next(remaining) if value == DYNAMIC_INDEX else value for value in static)
-
-
 def follow(
     op: Operation, source: Strided, size_of: Callable[[SSAValue], Size], math: Arithmetic
 ) -> Strided | None:
@@ -39,16 +35,16 @@ def follow(
     if not (op.results and isinstance(result := op.results[0].type, MemRefType)):
         return None
     if isinstance(op, memref.SubviewOp | memref.ReinterpretCastOp):
-        offsets = mixed(op.static_offsets.get_values(), map(size_of, op.offsets))
-        shape = mixed(op.static_sizes.get_values(), map(size_of, op.sizes))
-        steps = mixed(op.static_strides.get_values(), map(size_of, op.strides))
+        offsets = mixed(op.static_offsets, map(size_of, op.offsets))
+        shape = mixed(op.static_sizes, map(size_of, op.sizes))
+        steps = mixed(op.static_strides, map(size_of, op.strides))
         if isinstance(op, memref.ReinterpretCastOp):
             return replace(source, offset=offsets[0], shape=shape, strides=steps)
         offset = source.offset
         for start, stride in zip(offsets, source.strides):
             offset = math("add", offset, math("mul", start, stride))
         strides = [math("mul", step, stride) for step, stride in zip(steps, source.strides)]
-        kept = _kept_axes(op.static_sizes.get_values(), result.get_shape())
+        kept = kept_axes(op.static_sizes.get_values(), result.get_shape())
         shape, strides = (tuple(values[axis] for axis in kept) for values in (shape, strides))
         return replace(source, offset=offset, shape=shape, strides=strides)
     if isinstance(op, memref.ViewOp):
@@ -61,7 +57,7 @@ def follow(
             shape = tuple(math.product(source.shape[axis] for axis in group) for group in groups)
             inner = [max(group, key=lambda a: (source.shape[a] != 1, a)) for group in groups]
             return replace(source, shape=shape, strides=tuple(source.strides[a] for a in inner))
-        shape = mixed(op.static_output_shape.get_values(), map(size_of, op.output_shape))
+        shape = mixed(op.static_output_shape, map(size_of, op.output_shape))
         strides = tuple(
             math("mul", stride, factor)
             for group, stride in zip(groups, source.strides)
@@ -69,12 +65,3 @@ def follow(
         )
         return replace(source, shape=shape, strides=strides or (1,) * len(shape))
     return None
-
-
-def _kept_axes(sizes: Sequence[int], reduced: Sequence[int]) -> list[int]:
-    """The axes of a subview that are left when it drops some of size 1."""
-    kept: list[int] = []
-    for axis, size in enumerate(sizes):
-        if len(kept) < len(reduced) and size == reduced[len(kept)]:
-            kept.append(axis)
-    return kept

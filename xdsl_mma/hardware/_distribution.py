@@ -2,11 +2,7 @@
 
 from xdsl_mma.hardware._atoms import Atom
 from xdsl_mma.hardware._layouts import Axis, Digit, Layout
-
-
-def power_of_two_above(n: int) -> int:
-    """The least that is not below `n`."""
-    return 1 << max(n - 1, 0).bit_length()
+from xdsl_mma.hardware._rounding import power_of_two_above
 
 
 def blocked_layout(

@@ -5,9 +5,9 @@ from math import lcm, prod
 from typing import NamedTuple
 
 from xdsl_mma.hardware._atoms import BITS, Atom, Types
-from xdsl_mma.hardware._distribution import power_of_two_above
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.hardware._options import OptionError, Options
+from xdsl_mma.hardware._rounding import power_of_two_above, round_up
 
 MOST_REGISTERS = 255
 """Per thread."""
@@ -84,7 +84,7 @@ def arrange(
         if atom.operands == "shared":
             # Each warpgroup's columns start at a strip of the swizzle, should they be contiguous.
             step = lcm(step, 16 if across == 1 else 64)
-        padded = _round_up(rows, down * atom.shape[0]), _round_up(columns, across * step)
+        padded = round_up(rows, down * atom.shape[0]), round_up(columns, across * step)
         if atom.operands != "shared" or padded[1] // across <= 256:
             found.append(((down, across), padded))
 
@@ -119,7 +119,3 @@ def specialized_registers(gpu: Gpu, consumers: int) -> Registers:
         return Registers(entry, entry, entry)
     freed = (entry - _PRODUCER_REGISTERS) * WARPGROUP_THREADS
     return Registers(entry, _PRODUCER_REGISTERS, (entry + freed // consumers) // 8 * 8)
-
-
-def _round_up(n: int, step: int) -> int:
-    return -(-n // step) * step

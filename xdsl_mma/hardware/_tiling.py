@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from xdsl_mma.hardware._atoms import BITS, Atom, Types
-from xdsl_mma.hardware._distribution import power_of_two_above
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.hardware._options import OptionError, Options
+from xdsl_mma.hardware._rounding import power_of_two_above
 from xdsl_mma.hardware._selection import atoms_for, suits_rows
 
 

@@ -4,6 +4,7 @@ from xdsl.dialects import vector as _stock
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag, FMAOp
 
 from xdsl_mma.dialects._extending import extended
+from xdsl_mma.dialects.vector._contraction import ContractionOp, IteratorType, IteratorTypeAttr
 from xdsl_mma.dialects.vector._elements import (
     FromElementsOp,
     PrintOp,
@@ -26,9 +27,6 @@ from xdsl_mma.dialects.vector._memory import (
     TypeCastOp,
 )
 from xdsl_mma.dialects.vector._reductions import (
-    ContractionOp,
-    IteratorType,
-    IteratorTypeAttr,
     MultiDimReductionOp,
     OuterProductOp,
     ReductionOp,

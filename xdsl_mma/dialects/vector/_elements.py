@@ -21,11 +21,12 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryWriteEffect, Pure
 from xdsl.utils.str_enum import StrEnum
 
+from xdsl_mma.dialects._enums import InAngleBrackets
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
     Dim,
@@ -167,18 +168,10 @@ class Punctuation(StrEnum):
 
 
 @irdl_attr_definition
-class PunctuationAttr(EnumAttribute[Punctuation]):
+class PunctuationAttr(InAngleBrackets, EnumAttribute[Punctuation]):
     """A `Punctuation` as an attribute."""
 
     name = "vector.punctuation"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Punctuation:
-        with parser.in_angle_brackets():
-            return parser.parse_str_enum(Punctuation)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
 
 
 @replaces(stock.PrintOp)

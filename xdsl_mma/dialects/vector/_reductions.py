@@ -1,39 +1,19 @@
-"""Ops that combine elements: contractions, reductions, outer products and scans."""
+"""Ops that combine elements: reductions, outer products and scans."""
 
 from collections.abc import Sequence
-from enum import auto
 from typing import ClassVar, Self
 
 from xdsl.dialects import vector as stock
 from xdsl.dialects.arith import FastMathFlagsAttr
-from xdsl.dialects.builtin import (
-    I64,
-    AffineMapAttr,
-    AnyFloat,
-    ArrayAttr,
-    BoolAttr,
-    DenseArrayBase,
-    DictionaryAttr,
-    IndexType,
-    IntegerAttr,
-    IntegerType,
-    Signedness,
-    StringAttr,
-    VectorType,
-    i1,
-    i64,
-)
-from xdsl.dialects.utils import EnumAttribute
-from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
+from xdsl.dialects.builtin import I64, BoolAttr, DenseArrayBase, IntegerAttr, VectorType, i1, i64
+from xdsl.dialects.vector import CombiningKindAttr
 from xdsl.ir import Attribute
-from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
     ParsePropInAttrDict,
     VarConstraint,
     base,
-    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -41,14 +21,12 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
-from xdsl.utils.str_enum import StrEnum
 
 from xdsl_mma.dialects._extending import replaces
 from xdsl_mma.dialects._shapes import (
-    Dim,
     Value,
     dims,
     element,
@@ -58,6 +36,7 @@ from xdsl_mma.dialects._shapes import (
     vector_or_scalar,
     vector_type,
 )
+from xdsl_mma.dialects.vector._kinds import ADD, Kind, kind_attr, verify_kind
 from xdsl_mma.dialects.vector._masks import MaskableComputation
 from xdsl_mma.dialects.vector._syntax import (
     parse_operands,
@@ -66,184 +45,6 @@ from xdsl_mma.dialects.vector._syntax import (
     print_types,
     take,
 )
-
-Kind = CombiningKindAttr | CombiningKindFlag | str
-_ADD = CombiningKindAttr(CombiningKindFlag.ADD)
-
-
-def _kind(kind: Kind) -> CombiningKindAttr:
-    return (
-        kind if isinstance(kind, CombiningKindAttr) else CombiningKindAttr(CombiningKindFlag(kind))
-    )
-
-
-def _verify_kind(kind: CombiningKindAttr, type: Attribute) -> None:
-    scalar = element(type)
-    if isinstance(scalar, IntegerType | IndexType):
-        fits = not kind.data.endswith("f")
-    else:
-        fits = isinstance(scalar, AnyFloat) and (
-            kind.data in ("add", "mul") or kind.data[-1] == "f"
-        )
-    if not fits:
-        require(False, f"kind '{kind.data}' cannot combine {scalar}")
-
-
-class IteratorType(StrEnum):
-    """What a contraction does along one dimension."""
-
-    PARALLEL = auto()
-    REDUCTION = auto()
-
-
-@irdl_attr_definition
-class IteratorTypeAttr(EnumAttribute[IteratorType]):
-    """An `IteratorType`, as the generic form spells it."""
-
-    name = "vector.iterator_type"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> IteratorType:
-        with parser.in_angle_brackets():
-            return parser.parse_str_enum(IteratorType)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
-
-
-def _iterator_named(attribute: Attribute) -> Attribute:
-    if isinstance(attribute, StringAttr) and attribute.data in tuple(IteratorType):
-        return IteratorTypeAttr(IteratorType(attribute.data))
-    return attribute
-
-
-@irdl_op_definition
-class ContractionOp(MaskableComputation):
-    """Combines into `acc`, by `kind`, the products of `lhs` and `rhs` along the reductions.
-
-    Operands narrower than `acc` are widened first; integers as signed.
-    """
-
-    name = "vector.contract"
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    lhs = operand_def(VectorType)
-    rhs = operand_def(VectorType)
-    acc = operand_def(T)
-    result = result_def(T)
-    indexing_maps = prop_def(ArrayAttr[AffineMapAttr])
-    iterator_types = prop_def(ArrayAttr[IteratorTypeAttr])
-    kind = prop_def(CombiningKindAttr, default_value=_ADD)
-
-    def __init__(
-        self,
-        lhs: Value,
-        rhs: Value,
-        acc: Value,
-        maps: Sequence[AffineMap],
-        iterators: Sequence[str] | None = None,
-        kind: Kind = _ADD,
-    ) -> None:
-        """Unless `iterators` are given, the dimensions that `acc` lacks are the reductions."""
-        if iterators is None:
-            iterators = ["parallel" if d else "reduction" for d in maps[2].used_dims_bit_vector()]
-        super().__init__(
-            operands=[lhs, rhs, acc],
-            result_types=[type_of(acc)],
-            properties={
-                "indexing_maps": ArrayAttr(map(AffineMapAttr, maps)),
-                "iterator_types": ArrayAttr(IteratorTypeAttr(IteratorType(i)) for i in iterators),
-                "kind": _kind(kind),
-            },
-        )
-
-    @property
-    def maps(self) -> tuple[AffineMap, ...]:
-        """The indexing maps of `lhs`, `rhs` and `acc`."""
-        return tuple(map.data for map in self.indexing_maps)
-
-    @property
-    def iterators(self) -> tuple[IteratorType, ...]:
-        return tuple(iterator.data for iterator in self.iterator_types)
-
-    @property
-    def operand_dims(self) -> tuple[tuple[int, ...], ...]:
-        """For `lhs`, `rhs` and `acc`, the iteration dimension of each of its own."""
-        return tuple(
-            tuple(d.position for d in map.results if isinstance(d, AffineDimExpr))
-            for map in self.maps
-        )
-
-    def mask_type(self) -> VectorType:
-        sizes = self._sizes()
-        return vector_type(i1, (sizes[d] for d in range(len(self.iterator_types))))
-
-    def _sizes(self) -> dict[int, Dim]:
-        sizes: dict[int, Dim] = {}
-        for operand, positions in zip(self.operands, self.operand_dims):
-            for position, dim in zip(positions, dims(operand.type)):
-                known = sizes.get(position, dim)
-                require(known.size == dim.size, f"the operands differ in the size of d{position}")
-                sizes[position] = max(known, dim)
-        return sizes
-
-    def verify_(self) -> None:
-        require(len(self.maps) == 3, "expected an indexing map for each of the three operands")
-        for operand, map in zip(self.operands, self.maps):
-            require(not map.num_symbols, "an indexing map takes no symbols")
-            require(
-                map.num_dims == len(self.iterators), "an indexing map takes a dim for each iterator"
-            )
-            require(map.is_projected_permutation(), "an indexing map names each dim at most once")
-            require(
-                len(map.results) == len(dims(operand.type)),
-                "an indexing map must have a result for each dimension of its operand",
-            )
-        lhs, rhs, acc = (set(positions) for positions in self.operand_dims)
-        reduced = {d for d, iterator in enumerate(self.iterators) if iterator == "reduction"}
-        require(reduced & lhs & rhs, "expected a reduction that both lhs and rhs take part in")
-        require(len(lhs | rhs) == len(self.iterators), "each dim must index lhs or rhs")
-        require(not acc & reduced & lhs & rhs, "the accumulator cannot have a contracted dimension")
-        require(
-            acc or not isinstance(self.acc.type, VectorType),
-            "a contraction of every dimension gives a scalar",
-        )
-        self._sizes()
-        scalar = element(self.lhs.type)
-        require_type("an element of rhs", element(self.rhs.type), scalar)
-        require(
-            not isinstance(scalar, IntegerType) or scalar.signedness.data == Signedness.SIGNLESS,
-            "integers must be signless",
-        )
-        _verify_kind(self.kind, self.acc.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        start = parser.pos
-        trait = parser.parse_attribute()
-        if not isinstance(trait, DictionaryAttr):
-            parser.raise_error("expected a dictionary of indexing_maps and iterator_types", start)
-        operands = parse_operands(parser)
-        attributes = {**trait.data, **parser.parse_optional_attr_dict()}
-        types = parse_types(parser, ":", ",", "into")
-        properties = take(attributes, "indexing_maps", "iterator_types", "kind")
-        if isinstance(names := properties.get("iterator_types"), ArrayAttr):
-            properties["iterator_types"] = ArrayAttr(map(_iterator_named, names))
-        return cls.create(
-            operands=parser.resolve_operands(operands, types, start),
-            result_types=types[2:],
-            properties=properties,
-            attributes=attributes,
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        names = ArrayAttr(StringAttr(str(iterator)) for iterator in self.iterators)
-        printer.print_attr_dict(
-            {"indexing_maps": self.indexing_maps, "iterator_types": names, "kind": self.kind}
-        )
-        print_operands(printer, self.operands)
-        printer.print_op_attributes(self.attributes)
-        print_types(printer, *zip((" : ", ", ", " into "), self.operand_types))
 
 
 @replaces(stock.ReductionOp)
@@ -270,7 +71,7 @@ class ReductionOp(MaskableComputation):
             self,
             operands=[vector, acc],
             result_types=[element(type_of(vector))],
-            properties={"kind": _kind(kind), "fastmath": fastmath},
+            properties={"kind": kind_attr(kind), "fastmath": fastmath},
         )
 
     def mask_type(self) -> VectorType:
@@ -278,7 +79,7 @@ class ReductionOp(MaskableComputation):
 
     def verify_(self) -> None:
         require(len(dims(self.vector.type)) <= 1, "the rank must be 0 or 1")
-        _verify_kind(self.kind, self.dest.type)
+        verify_kind(self.kind, self.dest.type)
 
 
 @irdl_op_definition
@@ -303,7 +104,7 @@ class MultiDimReductionOp(MaskableComputation):
             operands=[source, acc],
             result_types=[type_of(acc)],
             properties={
-                "kind": _kind(kind),
+                "kind": kind_attr(kind),
                 "reduction_dims": DenseArrayBase.from_list(i64, reduction_dims),
             },
         )
@@ -319,7 +120,7 @@ class MultiDimReductionOp(MaskableComputation):
         require_type(
             "the result", self.dest.type, vector_or_scalar(element(self.source.type), kept)
         )
-        _verify_kind(self.kind, self.dest.type)
+        verify_kind(self.kind, self.dest.type)
 
 
 @irdl_op_definition
@@ -332,13 +133,13 @@ class OuterProductOp(MaskableComputation):
     rhs = operand_def()
     acc = opt_operand_def(T)
     result = result_def(T)
-    kind = prop_def(CombiningKindAttr, default_value=_ADD)
+    kind = prop_def(CombiningKindAttr, default_value=ADD)
 
-    def __init__(self, lhs: Value, rhs: Value, acc: Value | None = None, kind: Kind = _ADD) -> None:
+    def __init__(self, lhs: Value, rhs: Value, acc: Value | None = None, kind: Kind = ADD) -> None:
         super().__init__(
             operands=[lhs, rhs, acc],
             result_types=[self._product_type(type_of(lhs), type_of(rhs))],
-            properties={"kind": _kind(kind)},
+            properties={"kind": kind_attr(kind)},
         )
 
     @staticmethod
@@ -359,7 +160,7 @@ class OuterProductOp(MaskableComputation):
             )
         require_type("an element of rhs", element(rhs), element(lhs))
         require_type("the result", self.result.type, self._product_type(lhs, rhs))
-        _verify_kind(self.kind, lhs)
+        verify_kind(self.kind, lhs)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -377,7 +178,7 @@ class OuterProductOp(MaskableComputation):
 
     def print(self, printer: Printer) -> None:
         print_operands(printer, self.operands)
-        shown = {"kind": self.kind} if self.acc or self.kind != _ADD else {}
+        shown = {"kind": self.kind} if self.acc or self.kind != ADD else {}
         printer.print_op_attributes(shown | self.attributes)
         print_types(printer, (" : ", self.lhs.type), (", ", self.rhs.type))
 
@@ -409,7 +210,7 @@ class ScanOp(IRDLOperation):
             operands=[source, initial_value],
             result_types=[type_of(source), type_of(initial_value)],
             properties={
-                "kind": _kind(kind),
+                "kind": kind_attr(kind),
                 "inclusive": BoolAttr.from_bool(inclusive),
                 "reduction_dim": IntegerAttr(dim, i64),
             },
@@ -420,4 +221,4 @@ class ScanOp(IRDLOperation):
         require(0 <= along < len(shape), "the reduction dim is out of range")
         slice = vector_type(element(self.source.type), shape[:along] + shape[along + 1 :])
         require_type("the initial value", self.initial_value.type, slice)
-        _verify_kind(self.kind, slice)
+        verify_kind(self.kind, slice)

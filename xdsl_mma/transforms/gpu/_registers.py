@@ -12,7 +12,6 @@ from itertools import product as combinations
 from xdsl.dialects import affine, memref
 from xdsl.dialects.builtin import (
     AffineMapAttr,
-    FixedBitwidthType,
     IntegerType,
     VectorType,
     bf16,
@@ -29,6 +28,7 @@ from xdsl_mma.dialects import gpu, nvgpu, vector
 from xdsl_mma.hardware._layouts import Digit, mma_sync_a
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import (
+    bit_size,
     constant,
     constant_value,
     element_of,
@@ -51,10 +51,6 @@ Block = tuple[int, int]
 """The coordinates of a block's first element."""
 Register = tuple[SSAValue, int]
 """A fragment and one of its rows."""
-
-
-def _bits(element: Attribute) -> int:
-    return element.bitwidth if isinstance(element, FixedBitwidthType) else 64
 
 
 def blocks_of(shape: Sequence[int], form: Form, corner: Block = (0, 0)) -> list[Block]:
@@ -115,7 +111,7 @@ class _Addresses:
 
 def _fits_ldmatrix(access: Access, form: Form) -> bool:
     memory = access.op.source
-    bits = _bits(element_of(memory))
+    bits = bit_size(element_of(memory))
     return (
         gpu.is_workgroup_memory(memory.type)
         and form.run * bits == 32
@@ -162,7 +158,7 @@ def _load_elements(emit: Emitter, access: Access, form: Form) -> SSAValue:
 
 def instruction_shape(shape: Sequence[int], factor: Attribute) -> tuple[int, int, int] | None:
     """The largest `mma.sync` that divides (m, n, k). PTX ISA, "Matrix Shape"."""
-    line = 128 // _bits(factor)
+    line = 128 // bit_size(factor)
     options = [(8, 8, 4)] if factor == f64 else [(16, 8, 2 * line)]
     if isinstance(factor, IntegerType):
         options += [(16, 8, line), (8, 8, line)]
@@ -274,7 +270,7 @@ class Registers(Mode):
                 product.op, "gives an accumulator that is used as a factor not of 16 bits"
             )
         product = self._choose(product)
-        run = max(1, 32 // _bits(element_of(product.a.value)))
+        run = max(1, 32 // bit_size(element_of(product.a.value)))
         forms = Form("AOp", run=run), Form("BOp", run=run), ACCUMULATOR
 
         def build(emit: Emitter, inputs: Sequence[SSAValue]) -> SSAValue:

@@ -9,9 +9,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
 from xdsl_mma._diagnostics import error
+from xdsl_mma.transforms._extents import kept_axes, mixed
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import constant, constant_value
-from xdsl_mma.transforms.kernel._views import Extent, View, memref_type, mixed
+from xdsl_mma.transforms.kernel._views import Extent, View, memref_type
 
 VIEW_OPS = {
     "memref.assume_alignment",
@@ -79,7 +80,7 @@ def _applied(op: Operation, view: View, emit: Emitter) -> View:
         steps = mixed(op.static_strides, op.strides)
         sizes = mixed(op.static_sizes, op.sizes)
         strides = [product(emit, pair) for pair in zip(strides, steps)]
-        kept = _kept_dimensions(sizes, op.result.type)
+        kept = kept_axes(op.static_sizes.get_values(), op.result.type.get_shape())
         sizes, strides = [sizes[i] for i in kept], [strides[i] for i in kept]
     elif isinstance(op, memref.ExpandShapeOp):
         sizes = mixed(op.static_output_shape, op.output_shape)
@@ -104,13 +105,3 @@ def _applied(op: Operation, view: View, emit: Emitter) -> View:
 
 def _groups(op: memref.ExpandShapeOp | memref.CollapseShapeOp) -> list[list[int]]:
     return [[index.value.data for index in group] for group in op.reassociation]
-
-
-def _kept_dimensions(sizes: Sequence[Extent], result: MemRefType) -> list[int]:
-    """Which dimensions a rank-reducing subview keeps. Among units the choice changes nothing."""
-    kept: list[int] = []
-    shape = result.get_shape()
-    for i, size in enumerate(sizes):
-        if len(kept) < len(shape) and (size != 1 or shape[len(kept)] == 1):
-            kept.append(i)
-    return kept

@@ -1,17 +1,18 @@
 """Memrefs as `mma-flatten-arguments` leaves them: a flat root, seen through at most one cast."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    DenseArrayBase,
     MemRefType,
     StridedLayoutAttr,
 )
 from xdsl.ir import SSAValue
+
+from xdsl_mma.transforms._extents import mixed
 
 Extent = int | SSAValue
 """A size, stride or offset in elements: a number, or an `index` known at run time."""
@@ -20,12 +21,6 @@ Extent = int | SSAValue
 def memref_type(value: SSAValue) -> MemRefType:
     assert isinstance(value.type, MemRefType)
     return cast(MemRefType, value.type)
-
-
-def mixed(static: DenseArrayBase, dynamic: Iterable[SSAValue]) -> tuple[Extent, ...]:
-    """Merges the two halves in which MLIR stores a list of extents."""
-    values = iter(dynamic)
-    return tuple(next(values) if n == DYNAMIC_INDEX else int(n) for n in static.get_values())
 
 
 def static(extents: Sequence[Extent]) -> list[int | None]:

@@ -12,7 +12,7 @@ from xdsl_mma.dialects import vector
 from xdsl_mma.hardware._options import OptionError
 from xdsl_mma.hardware._tiling import Problem, Tiling, choose_tiling
 from xdsl_mma.transforms._stage import Stage, target_of
-from xdsl_mma.transforms._values import element_of
+from xdsl_mma.transforms._values import bit_size, element_of
 from xdsl_mma.transforms.linalg._elementwise_kernels import Memory, memory_order, start_elementwise
 from xdsl_mma.transforms.linalg._evaluation import Evaluator
 from xdsl_mma.transforms.linalg._graph import Buffer, Contraction, number
@@ -29,7 +29,6 @@ from xdsl_mma.transforms.linalg._loops import (
     product,
     sizes,
 )
-from xdsl_mma.transforms.linalg._reductions import bits
 from xdsl_mma.transforms.linalg._scopes import Axis, Launch, Scope
 from xdsl_mma.transforms.linalg._tiles import Tile
 from xdsl_mma.transforms.tile._index import Index, coordinates
@@ -46,8 +45,10 @@ def _operand_types(contraction: Contraction) -> list[Attribute]:
     """Types that hold the factors exactly, and that matrix instructions are likeliest to take."""
     types = [factor.value.type for factor in contraction.factors]
     if not isinstance(contraction.type, AnyFloat):
-        return [i8 if bits(type) < 8 else type for type in types]
-    floats = [type for type in types if isinstance(type, AnyFloat) and bits(type) >= bits(bf16)]
+        return [i8 if bit_size(type) < 8 else type for type in types]
+    floats = [
+        type for type in types if isinstance(type, AnyFloat) and bit_size(type) >= bit_size(bf16)
+    ]
     return [type if isinstance(type, AnyFloat) else (*floats, f16)[0] for type in types]
 
 
@@ -102,7 +103,7 @@ class ContractionKernel:
         a, b, total = (_NAMES.get(str(type), str(type)) for type in (*self.types, first.type))
         a, b = ("u8" if n == "s8" and f.unsigned else n for n, f in zip((a, b), first.factors))
         batch, m, n, k = map(_static, (first.batch, first.rows, first.columns, first.summed))
-        widest = max(bits(store.tensor.type) for store, _ in self.kernel.stores)
+        widest = max(bit_size(store.tensor.type) for store, _ in self.kernel.stores)
         problem = Problem(batch, m, n, k, (a, b, total), k_major, len(self.products), widest)
         try:
             return choose_tiling(problem, target_of(stage, first.op), stage)

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import StridedLayoutAttr
 from xdsl.ir import SSAValue
 
 from xdsl_mma.dialects import vector
-from xdsl_mma.hardware._distribution import power_of_two_above
+from xdsl_mma.hardware._rounding import power_of_two_above
 from xdsl_mma.transforms._values import shape_of
 from xdsl_mma.transforms.linalg._evaluation import Evaluator, Frame
 from xdsl_mma.transforms.linalg._graph import Constant, Fold, Store, Tensor

@@ -20,7 +20,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xdsl_mma._diagnostics import error
-from xdsl_mma.transforms._values import INDEX, constant, is_elementwise
+from xdsl_mma.transforms._values import INDEX, bit_size, constant, is_elementwise
 from xdsl_mma.transforms.linalg._graph import (
     Apply,
     Constant,
@@ -36,7 +36,6 @@ from xdsl_mma.transforms.linalg._graph import (
 from xdsl_mma.transforms.linalg._host import Host
 from xdsl_mma.transforms.linalg._loops import Indices, bind, divide, evaluate, flatten
 from xdsl_mma.transforms.linalg._memory import Reference
-from xdsl_mma.transforms.linalg._reductions import bits
 from xdsl_mma.transforms.tile._index import Index
 
 VECTORS_APART = "vectors work on memrefs, in a function without tensors or linalg ops"
@@ -193,7 +192,7 @@ class Values:
         guesses = [e.guess if isinstance(e, Uniform) else _exactly(e) for e in given]
         known = [guess for guess in guesses if guess is not None]
         guess = None
-        if len(known) == len(given) and min(map(bits, types)) >= 32:
+        if len(known) == len(given) and min(map(bit_size, types)) >= 32:
             guess = _fold(op.name, known)
         copy = op.clone({value: self.on_host(value) for value in op.operands})
         self.host.emit.insert(copy)

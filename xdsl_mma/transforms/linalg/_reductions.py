@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, nan
 
-from xdsl.dialects.builtin import AnyFloat, FixedBitwidthType, IntegerType, f32, i32
+from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, i32
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 from xdsl.ir import Attribute, Operation
 
 from xdsl_mma._diagnostics import error, remark
+from xdsl_mma.transforms._values import bit_size
 from xdsl_mma.transforms.linalg._graph import (
     Apply,
     Carried,
@@ -70,15 +71,11 @@ _FEW_ROWS = 1024
 _Loops = tuple[Loop, ...]
 
 
-def bits(type: Attribute) -> int:
-    return type.bitwidth if isinstance(type, FixedBitwidthType) else 64
-
-
 def neutral(combiner: str, type: Attribute) -> Expr:
     value = COMBINERS[combiner][1]
     if isinstance(type, AnyFloat) or abs(value) != inf:
         return number(value, type)
-    half = 1 << (bits(type) - 1)
+    half = 1 << (bit_size(type) - 1)
     return number(half - 1 if value > 0 else -half, type)
 
 
@@ -86,12 +83,12 @@ def _resized(expr: Expr, to: Attribute) -> Expr:
     if expr.type == to:
         return expr
     names = ("truncf", "extf") if isinstance(to, AnyFloat) else ("trunci", "extsi")
-    return Apply(to, f"arith.{names[bits(to) > bits(expr.type)]}", (expr,))
+    return Apply(to, f"arith.{names[bit_size(to) > bit_size(expr.type)]}", (expr,))
 
 
 def _wide(type: Attribute) -> Attribute:
     """The type in which values of `type` are summed."""
-    return type if bits(type) >= 32 else f32 if isinstance(type, AnyFloat) else i32
+    return type if bit_size(type) >= 32 else f32 if isinstance(type, AnyFloat) else i32
 
 
 class Reducer:
@@ -175,7 +172,9 @@ class Reducer:
         if (factors := _operands_of(term, "arith.muli")) is None:
             return None
         (a, p), (b, q) = (self._shifted(factor, summed) for factor in factors[:2])
-        if (a, b) == factors[:2] or any(bits(self._narrowest(x).value.type) > 8 for x in (a, b)):
+        if (a, b) == factors[:2] or any(
+            bit_size(self._narrowest(x).value.type) > 8 for x in (a, b)
+        ):
             return None
         total = self._total(op, kept, summed, "arith.addi", Apply(i32, "arith.muli", (a, b)))
         for shift, other in ((q, a), (p, factors[1])):
@@ -270,7 +269,9 @@ class Reducer:
         unsigned = expr.name in ("arith.extui", "arith.uitofp")
         if inner is None or (unsigned and not inner.unsigned):
             inner = Factor(expr.operands[0], unsigned)
-        if expr.name.endswith("tofp") and (bits(inner.value.type) > 8 or bits(expr.type) < 16):
+        if expr.name.endswith("tofp") and (
+            bit_size(inner.value.type) > 8 or bit_size(expr.type) < 16
+        ):
             return None
         return inner
 

@@ -22,6 +22,7 @@ from xdsl.traits import SymbolTable
 
 from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects.linalg import SoftmaxOp
+from xdsl_mma.transforms._extents import kept_axes
 from xdsl_mma.transforms._values import INDEX, constant_value, element_of, is_elementwise
 from xdsl_mma.transforms.linalg import _views as views
 from xdsl_mma.transforms.linalg._graph import (
@@ -307,15 +308,11 @@ class _Tracer:
 
     def _window(self, op: _Slice, whole: Indices, part: SSAValue, offsets: Indices = ()) -> Window:
         values, static = self.values, op.static_sizes.get_values()
-        kept: list[int] = []
-        for axis, size in enumerate(static):
-            if _static(part)[len(kept) : len(kept) + 1] == (size,):
-                kept.append(axis)
         window = Window(
             offsets or values.mixed(op, op.static_offsets.get_values(), op.offsets),
             values.sizes(op, static, op.sizes),
             values.mixed(op, op.static_strides.get_values(), op.strides),
-            tuple(kept),
+            tuple(kept_axes(static, _static(part))),
         )
         return self._within(op, window, whole)
 

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import f16
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_mma.dialects import gpu
+from xdsl_mma.transforms._values import flows
 from xdsl_mma.transforms.ptx._code import Lane
 
 
@@ -23,16 +24,9 @@ def _is_fragment(value: SSAValue) -> bool:
 
 def _flows(op: Operation) -> Iterator[Sequence[SSAValue]]:
     """Groups of values that `op` makes of one another."""
-    blocks = [block for region in op.regions for block in region.blocks]
-    ends = [block.last_op.operands for block in blocks if block.last_op]
     match op.name:
-        case "scf.for":
-            yield from zip(op.results, op.operands[3:], blocks[0].args[1:], ends[0])
-        case "scf.while":
-            yield from zip(op.operands, blocks[0].args, ends[1])
-            yield from zip(op.results, blocks[1].args, ends[0][1:])
-        case "scf.if":
-            yield from zip(op.results, *ends)
+        case "scf.for" | "scf.while" | "scf.if":
+            yield from flows(op)
         case "scf.yield" | "scf.condition":
             pass
         case "gpu.subgroup_mma_compute":

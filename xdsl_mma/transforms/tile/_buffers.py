@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from xdsl_mma.dialects import gpu, tile
 from xdsl_mma.hardware._gpus import Gpu
+from xdsl_mma.hardware._rounding import round_up
 from xdsl_mma.transforms._values import byte_size, element_of
 from xdsl_mma.transforms.tile._access import WIDEST_BYTES
 from xdsl_mma.transforms.tile._loops import enclosing_loops
@@ -56,17 +57,17 @@ def plan(kernel: gpu.FuncOp, target: Gpu, copies: Mapping[tile.AllocOp, int] | N
     offsets: dict[tile.AllocOp, int] = {}
     end = 0
     for pool in pools.values():
-        floor, placed = _round_up(end, LINE_BYTES), list[tile.AllocOp]()
+        floor, placed = round_up(end, LINE_BYTES), list[tile.AllocOp]()
         for op in pool:
-            (first, last), start = lives[op], _round_up(floor, _alignment(op))
+            (first, last), start = lives[op], round_up(floor, _alignment(op))
             rivals = (o for o in placed if lives[o][0] <= last and first <= lives[o][1])
             for rival in sorted(rivals, key=offsets.__getitem__):
                 if start + sizes[op] > offsets[rival]:
-                    start = max(start, _round_up(offsets[rival] + sizes[rival], _alignment(op)))
+                    start = max(start, round_up(offsets[rival] + sizes[rival], _alignment(op)))
             offsets[op], end = start, max(end, start + sizes[op])
             placed.append(op)
     for element, count in scratch_elements(kernel).items():
-        end = _round_up(end, LINE_BYTES) + count * byte_size(element) * warps_of(kernel, target)
+        end = round_up(end, LINE_BYTES) + count * byte_size(element) * warps_of(kernel, target)
     return Plan(offsets, end)
 
 
@@ -94,7 +95,3 @@ def _users(memory: SSAValue) -> list[Operation]:
     users = [use.operation for use in memory.uses]
     views = (op.result for op in users if isinstance(op, memref.ReinterpretCastOp))
     return users + [user for view in views for user in _users(view)]
-
-
-def _round_up(n: int, step: int) -> int:
-    return -(-n // step) * step

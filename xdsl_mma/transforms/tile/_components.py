@@ -13,22 +13,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl_mma.dialects import tile
 from xdsl_mma.hardware._distribution import accumulator_layout, blocked_layout
 from xdsl_mma.hardware._layouts import Layout
-from xdsl_mma.transforms._values import is_vector, shape_of
+from xdsl_mma.transforms._values import flows, is_vector, shape_of
 from xdsl_mma.transforms.tile._access import Access, is_shared
 from xdsl_mma.transforms.tile._scalars import Scalars
-
-
-def flows(op: Operation) -> Iterator[Sequence[SSAValue]]:
-    """The groups of values that are one variable as control enters and leaves `op`'s regions."""
-    blocks = [region.block for region in op.regions if region.blocks]
-    ends = [block.last_op.operands for block in blocks if block.last_op is not None]
-    if isinstance(op, scf.WhileOp):
-        yield from zip(op.operands, blocks[0].args, ends[1])
-        yield from zip(ends[0][1:], blocks[1].args, op.results)
-    elif op.name == "scf.for":
-        yield from zip(op.operands[3:], blocks[0].args[1:], ends[0], op.results)
-    elif isinstance(op, scf.IfOp):
-        yield from zip(*ends, op.results)
 
 
 def is_splat(value: SSAValue) -> bool:

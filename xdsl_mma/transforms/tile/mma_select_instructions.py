@@ -12,10 +12,10 @@ from xdsl_mma._diagnostics import error, remark
 from xdsl_mma.dialects import arith, tile, vector
 from xdsl_mma.hardware import _selection as selection
 from xdsl_mma.hardware._atoms import BITS, Atom, Types
-from xdsl_mma.hardware._distribution import power_of_two_above
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.hardware._layouts import SharedLayout
 from xdsl_mma.hardware._options import OptionError, Options
+from xdsl_mma.hardware._rounding import power_of_two_above, round_up
 from xdsl_mma.transforms._rewriting import Emitter
 from xdsl_mma.transforms._values import (
     byte_size,
@@ -154,7 +154,7 @@ class _Selection:
         atom, (grid, padded) = fitting[0]
         self._explain(op, atom, atoms[0], warps)
         self._check_registers(op, atom, padded, warps)
-        depth = -(-shape_of(op.lhs)[1] // atom.shape[2]) * atom.shape[2]
+        depth = round_up(shape_of(op.lhs)[1], atom.shape[2])
         a, a_transposed = self._operand(op.lhs, atom, 0, (padded[0], depth))
         b, b_transposed = self._operand(op.rhs, atom, 1, (depth, padded[1]))
         acc = converted(emit, op.acc, _ELEMENTS[atom.types[2]])

@@ -12,10 +12,10 @@ from xdsl.ir.affine import AffineDimExpr, AffineMap
 
 from xdsl_mma.dialects import tile, vector
 from xdsl_mma.hardware._distribution import fragment_layout
-from xdsl_mma.transforms._values import INDEX, byte_size, element_of, shape_of
+from xdsl_mma.transforms._values import INDEX, byte_size, element_of, flows, shape_of
 from xdsl_mma.transforms.kernel._views import View
 from xdsl_mma.transforms.tile._access import WIDEST_BYTES
-from xdsl_mma.transforms.tile._components import Components, flows, is_splat
+from xdsl_mma.transforms.tile._components import Components, is_splat
 from xdsl_mma.transforms.tile._index import Index
 from xdsl_mma.transforms.tile._threads.code import Code
 from xdsl_mma.transforms.tile._threads.memory import SharedMemory
