@@ -161,12 +161,12 @@ func.func @rows_written_where_a_tensor_says(%cache: !x, %new: tensor<2x8xf16>, %
 }
 
 // 1 kernel, 0 contractions
-func.func @products_as_indices(%x: memref<?x?xf32, strided<[?, 1]>>, %y: memref<3x3xf32>) {
+func.func @products_as_indices(%x: memref<?x?xf32, strided<[?, 1], offset: ?>>, %y: memref<3x3xf32>) {
   linalg.map outs(%y : memref<3x3xf32>) (%old: f32) {
     %i = linalg.index 0 : index
     %j = linalg.index 1 : index
     %k = arith.muli %i, %j : index
-    %e = memref.load %x[%k, %j] : memref<?x?xf32, strided<[?, 1]>>
+    %e = memref.load %x[%k, %j] : memref<?x?xf32, strided<[?, 1], offset: ?>>
     linalg.yield %e : f32
   }
   return

@@ -97,7 +97,9 @@ class GenericOp(StructuredOp):
         )
 
 
-_ITERATORS: dict[str, Attribute] = {kind.value: IteratorTypeAttr(kind) for kind in IteratorType}
+_ITERATORS: dict[str, Attribute] = {
+    str(kind.value): IteratorTypeAttr(kind) for kind in IteratorType
+}
 
 
 @replaces(stock.IndexOp)

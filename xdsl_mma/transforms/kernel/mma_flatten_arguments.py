@@ -101,6 +101,18 @@ def _check_reinterpretation(op: Operation) -> None:
             raise error(op, f"cannot reinterpret {source.type}, which has an offset; use a subview")
 
 
+def _keeps_offset(op: Operation) -> bool:
+    """Whether `op` is a cast to its source's own offset, wherever that counts from."""
+    if not isinstance(op, memref.ReinterpretCastOp) or not op.offsets:
+        return False
+    facts = op.offsets[0].owner
+    return (
+        isinstance(facts, memref.ExtractStridedMetaDataOp)
+        and facts.source is op.source
+        and facts.offset is op.offsets[0]
+    )
+
+
 class _KernelViews:
     def __init__(self, launch: Launch, host: _HostViews) -> None:
         self.launch, self.kernel, self.host = launch, launch.kernel, host
@@ -112,7 +124,8 @@ class _KernelViews:
     def flatten(self) -> None:
         kernel, ops = self.kernel, list(self.kernel.body.walk())
         for op in ops:
-            _check_reinterpretation(op)
+            if not _keeps_offset(op):
+                _check_reinterpretation(op)
         for parameter, passed in list(zip(kernel.parameters, self.launch.arguments)):
             if isinstance(parameter.type, MemRefType):
                 self._replace(parameter, self._parameter(passed), self.start)
