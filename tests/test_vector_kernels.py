@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xdsl_mma
+from xdsl_mma.runtime._machine_code import validate
 
 MAPS = ", ".join(f"affine_map<(m, n, k) -> ({dims})>" for dims in ("m, k", "n, k", "m, n"))
 PRODUCT = f'{{indexing_maps = [{MAPS}], iterator_types = ["parallel", "parallel", "reduction"]}}'
@@ -170,3 +171,20 @@ def test_tma_needs_an_aligned_first_column(column):
     a, y = np.random.default_rng(0).integers(-2, 3, (64, 16)), np.zeros((64, 80), np.float32)
     program.run(a.astype(np.float16), y)
     np.testing.assert_array_equal(y[:, column : column + 64], a @ a.T)
+
+
+@pytest.mark.tools
+def test_a_loop_that_never_runs_leaves_constants_in_registers():
+    program = compiled("""
+    !v = vector<256xf16>
+    func.func @f(%x: !v) -> !v {
+      %0 = arith.constant 0 : index
+      %1 = arith.constant 1 : index
+      %twos = arith.constant dense<2.0> : !v
+      %r = scf.for %k = %0 to %0 step %1 iter_args(%a = %twos) -> !v { scf.yield %x : !v }
+      %y = arith.mulf %x, %r : !v
+      return %y : !v
+    }""")
+    validate(program.kernels[0], "sm_80")
+    x = np.arange(256, dtype=np.float16)
+    np.testing.assert_array_equal(program.run(x)[0], 2 * x)

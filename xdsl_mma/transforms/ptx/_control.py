@@ -21,10 +21,25 @@ _SCHEDULED += (ptx.MBarrierWaitOp,)
 """A loop with one of these has been unrolled as far as it should be."""
 
 
+def _has_immediates(value: SSAValue) -> bool:
+    if isinstance(op := value.owner, ptx.RegistersOp):
+        return any(map(_has_immediates, op.operands))
+    return isinstance(op, Operation) and op.name == "arith.constant"
+
+
+def _in_registers(code: Code, value: SSAValue) -> SSAValue:
+    """The results of a branch are taken to be registers, which some instructions insist on."""
+    if not _has_immediates(value):
+        return value
+    bits = shape_of(value.type)[1]
+    moved = code.map("mov.pred" if bits == 1 else f"mov.b{bits}", registers_of(value))
+    return code.value(moved, bits)
+
+
 def branch(code: Code, condition: Lane, then: Branch, otherwise: Branch) -> Sequence[SSAValue]:
     """Builds both branches, or just the one that a constant `condition` chooses."""
     if isinstance(condition, int):
-        return then() if condition else otherwise()
+        return [_in_registers(code, value) for value in (then() if condition else otherwise())]
     flag, blocks = code.value([condition], 1), (Block(), Block())
     for block, build in zip(blocks, (then, otherwise)):
         with code.inside(block):
