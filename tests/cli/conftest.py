@@ -17,7 +17,8 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("XDSL_MMA_TRACEBACK", raising=False)
 
     def run(*arguments, status=0, stdin="", is_bug=False):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        piped = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
         try:
             got = main([str(argument) for argument in arguments])
         except SystemExit as exit:

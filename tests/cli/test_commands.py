@@ -110,6 +110,22 @@ def test_wrong_arrays_leave_earlier_output_whole(cli, arrays, message):
     assert Path("out.npz").read_text() == "earlier"
 
 
+def test_a_dash_is_never_the_name_of_a_file(cli):
+    np.savez("in.npz", **TILES)
+    cli("run", "tile.mlir", "--inputs", "-", "-o", "piped.npz", stdin=Path("in.npz").read_bytes())
+    cli("run", "tile.mlir", "--inputs", "in.npz", "-o", "out.npz")
+    np.testing.assert_equal(dict(np.load("piped.npz")), dict(np.load("out.npz")))
+    cli("run", "tile.mlir", "--inputs", "in.npz", "-o", "-", status=2)
+    cli("explain", "tile.mlir", "--html", "-", status=2)
+    assert not Path("-").exists()
+
+
+def test_unnamed_arrays_come_with_a_way_out(cli):
+    np.savez("in.npz", *TILES.values())
+    message = cli("run", "tile.mlir", "--inputs", "in.npz", "-o", "out.npz", status=1).err
+    assert "has arr_0, arr_1, arr_2; write it with np.savez(FILE, in0=" in message
+
+
 class Pickled:
     def __reduce__(self):
         return open, ("unpickled", "w")

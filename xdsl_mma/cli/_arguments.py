@@ -26,6 +26,12 @@ def _three_sizes(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[,x]", text)))
 
 
+def _file(text: str) -> Path:
+    if text == "-":
+        raise ArgumentTypeError("expected a file's name; only kernels are printed")
+    return Path(text)
+
+
 def _count(text: str) -> int:
     if not re.fullmatch(r"\d{1,18}", text):
         raise ArgumentTypeError(f"expected a whole number; got {text!r}")
@@ -120,17 +126,17 @@ def build_parser() -> ArgumentParser:
     either = {"metavar": "FILE_OR_DIR", "help": "MLIR text, or a folder that `compile` wrote"}
     sub = compiling("run", "run on the arrays in0, in1, ... and write out0, ...", **either)
     sub.add_argument("--inputs", type=Path, metavar="IN.npz")
-    sub.add_argument("-o", "--output", type=Path, metavar="OUT.npz", required=True)
+    sub.add_argument("-o", "--output", type=_file, metavar="OUT.npz", required=True)
     sub.add_argument("--device", **device)
 
     sub = compiling("explain", "say what was fused, how it is scheduled, and why it is no faster")
     sub.add_argument("--json", action="store_true", help="print it for programs")
-    sub.add_argument("--html", type=Path, metavar="PAGE", help="also write a page with pictures")
+    sub.add_argument("--html", type=_file, metavar="PAGE", help="also write a page with pictures")
 
     sub = compiling("tune", "search schedules on an NVIDIA GPU, and record the best")
     seeded(sub)
     sub.add_argument(
-        "-o", "--output", type=Path, metavar="RECORD", help="default: FILE.tuning.json"
+        "-o", "--output", type=_file, metavar="RECORD", help="default: FILE.tuning.json"
     )
     sub.add_argument("--seconds", type=_amount, default=300, help="stop after about this long")
 

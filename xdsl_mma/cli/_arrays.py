@@ -1,6 +1,7 @@
 """The arguments of a program, from an `.npz` file or a seed, and its outputs."""
 
 import io
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,18 @@ def read_inputs(manifest: Manifest, path: Path | None) -> list[NDArray[Any]]:
         raise RunError(f"{manifest.function} needs --inputs, an .npz file with {wanted}")
     names = [f"in{i}" for i in range(len(manifest.arguments) + 1)]
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        file = io.BytesIO(sys.stdin.buffer.read()) if path == Path("-") else path.open("rb")
+        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            present = archive.files
             found = {name: archive[name] for name in names if name in archive}
     except Exception as problem:  # A damaged archive can raise nearly anything.
         reason = getattr(problem, "strerror", None) or f"it is no sound .npz file ({problem})"
         raise RunError(f"cannot read {path}: {reason}") from None
     if list(found) != names[:-1] or not all(isinstance(a, np.ndarray) for a in found.values()):
-        has = ", ".join(found) or "none of them"
-        raise RunError(f"{manifest.function} takes the arrays {wanted}, but {path} has {has}")
+        raise RunError(
+            f"{manifest.function} takes the arrays {wanted}, but {path} has "
+            f"{', '.join(present)[:200] or 'none'}; write it with np.savez(FILE, in0=..., ...)"
+        )
     return list(map(_as_argument, manifest.arguments, found.values()))
 
 
