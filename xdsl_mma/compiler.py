@@ -35,7 +35,7 @@ def compile(
     known = [field.name for field in fields(Options)]
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"compile() has no option {unknown[0]!r}; it has {', '.join(known)}")
-    module = parse(source)
+    module, options = parse(source), {name: _plain(value) for name, value in options.items()}
     if target is not None:
         options["target"] = target
     if tuning is not None:
@@ -43,6 +43,12 @@ def compile(
 
         options = tuned_options(tuning, module, options)
     return _compile(module, Options(**options))
+
+
+def _plain(value: Any) -> Any:
+    """An option with Python's numbers in place of NumPy's, as a search over schedules makes."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, tuple | list) else value
 
 
 def _compile(

@@ -26,7 +26,7 @@ from xdsl_mma._reader._verifier import summary
 
 _FROM_STABLEHLO = "StableHLO", "`stablehlo-opt --stablehlo-legalize-to-linalg`"
 _FRONT_ENDS = {
-    **dict.fromkeys(("stablehlo", "mhlo", "chlo", "vhlo"), _FROM_STABLEHLO),
+    **dict.fromkeys(("stablehlo", "mhlo", "chlo", "vhlo", "sdy"), _FROM_STABLEHLO),
     "torch": ("Torch IR", 'torch-mlir\'s `output_type="linalg-on-tensors"`'),
     "tosa": ("TOSA", "`mlir-opt --tosa-to-linalg-pipeline`"),
 }

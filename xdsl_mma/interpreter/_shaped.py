@@ -151,6 +151,36 @@ def _copy(site: Site, source: MemRef, target: MemRef) -> None:
     updatable(target)[...] = source.array
 
 
+@defines("bufferization.to_tensor")
+def _to_tensor(site: Site, memory: MemRef) -> Array:
+    return memory.array.copy()
+
+
+@defines("bufferization.to_buffer", "bufferization.clone")
+def _to_buffer(site: Site, source: MemRef | Array) -> MemRef:
+    sizes = zip(source.shape, site.type.get_shape())
+    memory = allocate(site, site.type, [n for n, declared in sizes if declared == DYNAMIC_INDEX])
+    memory.array[...] = elements(source)
+    return memory
+
+
+@defines("bufferization.alloc_tensor")
+def _alloc_tensor(site: Site, *operands: Array) -> Array:
+    """Its operands are the dynamic sizes, or a tensor to copy."""
+    if operands and site.op.operand_types[0] == site.type:
+        return operands[0]
+    return undefined(site.shape_of(site.type, operands), site.dtype)
+
+
+@defines("bufferization.materialize_in_destination", writes=True)
+def _materialize(site: Site, source: Array, target: MemRef | Array) -> list[Array]:
+    if source.shape != target.shape:
+        raise Fault(f"the shapes {list(source.shape)} and {list(target.shape)} differ")
+    array = updatable(target)
+    array[...] = source
+    return updated(target, array)
+
+
 def _slicing(site: Site, dynamic: Sequence[Sequence[Any]]) -> list[Shape]:
     names = "static_offsets", "static_sizes", "static_strides"
     return [site.mixed(name, operands) for name, operands in zip(names, dynamic)]

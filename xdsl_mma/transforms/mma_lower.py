@@ -9,19 +9,8 @@ from xdsl.passes import ModulePass
 
 from xdsl_mma import transforms
 from xdsl_mma.hardware._options import Options
+from xdsl_mma.transforms._progress import TILE_STAGES, stages_left
 from xdsl_mma.transforms._stage import Stage, target_of, with_options
-
-_TILE_STAGES = (
-    "mma-normalize-tiles",
-    "mma-branch-on-alignment",
-    "mma-select-instructions",
-    "mma-stage-results",
-    "mma-order-blocks",
-    "mma-pipeline-loops",
-    "mma-plan-shared-memory",
-    "mma-insert-barriers",
-    "mma-distribute",
-)
 
 
 @dataclass(frozen=True)
@@ -44,8 +33,17 @@ def _stages(options: Options, module: ModuleOp) -> Iterator[ModulePass]:
 
 
 def _names(options: Options, module: ModuleOp) -> Iterator[str]:
-    """Passes that would find nothing to do are left out, which spares loading them."""
     language = target_of(options, module).language
+    if (tile_stages := stages_left(options, module)) is None:
+        yield from _first_names(options, module)
+        tile_stages = TILE_STAGES
+    yield from tile_stages
+    yield from ("mma-legalize-fragments", "mma-flatten-vectors", "mma-expand-math")
+    yield f"mma-convert-to-{language}"
+
+
+def _first_names(options: Options, module: ModuleOp) -> Iterator[str]:
+    """Passes that would find nothing to do are left out, which spares loading them."""
     yield "mma-select-function"
     ops = {op.name for op in module.walk()}
     dialects = {name.partition(".")[0] for name in ops}
@@ -64,6 +62,3 @@ def _names(options: Options, module: ModuleOp) -> Iterator[str]:
     has_fragments = any(name.startswith(("gpu.subgroup_mma_", "nvgpu.")) for name in ops)
     if has_fragments:
         yield "mma-raise-fragments"
-    yield from _TILE_STAGES
-    yield from ("mma-legalize-fragments", "mma-flatten-vectors", "mma-expand-math")
-    yield f"mma-convert-to-{language}"

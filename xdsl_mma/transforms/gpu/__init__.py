@@ -7,6 +7,7 @@ _EXPORTS: dict[str, tuple[str, ...]] = {
         "CombineTransferReadOpTranspose",
         "ConvertVectorToGpuPass",
         "PrepareContractToGPUMMA",
+        "VectorToGPU",
     ),
     "mma_legalize_fragments": ("MmaLegalizeFragmentsPass",),
     "mma_raise_fragments": ("MmaRaiseFragmentsPass",),

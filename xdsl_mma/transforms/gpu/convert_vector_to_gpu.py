@@ -1,8 +1,10 @@
 """From 2-D vectors to the matrix ops of `gpu` or `nvgpu`."""
 
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from xdsl.context import Context
+from xdsl.dialects import func, gpu
 from xdsl.dialects import vector as stock
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, MemRefType, ModuleOp, VectorType
 from xdsl.ir import Operation, SSAValue
@@ -31,7 +33,12 @@ from xdsl_mma.transforms.gpu._matching import (
 from xdsl_mma.transforms.gpu._registers import Registers
 from xdsl_mma.transforms.gpu._slices import convert_slices, explain
 
-__all__ = ["CombineTransferReadOpTranspose", "ConvertVectorToGpuPass", "PrepareContractToGPUMMA"]
+__all__ = [
+    "CombineTransferReadOpTranspose",
+    "ConvertVectorToGpuPass",
+    "PrepareContractToGPUMMA",
+    "VectorToGPU",
+]
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,25 @@ class CombineTransferReadOpTranspose(RewritePattern):
         for unused in filter(None, (widening, read)):
             if unused.results[0].first_use is None:
                 rewriter.erase(unused)
+
+
+class VectorToGPU(RewritePattern):
+    """Converts the slices of one function, as `ConvertVectorToGpuPass` does with these options."""
+
+    def __init__(self, use_nvgpu: bool = False, allow_tf32: bool = False) -> None:
+        self._mode = (Registers if use_nvgpu else AnyFragments)(allow_tf32)
+        self._explained: WeakSet[Operation] = WeakSet()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: func.FuncOp | gpu.FuncOp, rewriter: PatternRewriter) -> None:
+        # A slice is rebuilt without the rewriter, so the walker must not know the ops.
+        new = op.clone()
+        refusals = convert_slices(new, self._mode)
+        if op not in self._explained:
+            explain(refusals)
+        self._explained |= {op, new}
+        if not new.is_structurally_equivalent(op):
+            rewriter.replace(op, new)
 
 
 @dataclass(frozen=True)

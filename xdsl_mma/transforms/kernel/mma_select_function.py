@@ -65,6 +65,10 @@ class MmaSelectFunctionPass(Stage):
         if len(candidates) == 1:
             return candidates[0]
         if not functions:
+            for op in module.ops:
+                if op.name in ("ptx.entry", "spirv.module"):
+                    way_out = f"print it with `xdsl-opt -t {op.dialect_name()}`"
+                    raise error(op, f"{op.name} is lowered already; {way_out}, or give its source")
             raise error(module, "there is no function with a body to compile")
         names = ", ".join(f.sym_name.data for f in candidates or functions)
         if not candidates:

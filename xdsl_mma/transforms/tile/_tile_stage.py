@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl_mma._diagnostics import error
 from xdsl_mma.hardware._gpus import Gpu
 from xdsl_mma.hardware._options import OptionError
+from xdsl_mma.transforms._progress import record
 from xdsl_mma.transforms._stage import Stage, target_of
 from xdsl_mma.transforms.kernel._launches import Launch
 from xdsl_mma.transforms.kernel._levels import is_block_level
@@ -24,6 +25,7 @@ class TileStage(Stage):
                     self._apply(launch, gpu)
                 except OptionError as problem:
                     raise error(launch.kernel, str(problem)) from None
+        record(self.name, self, op)
 
     @abstractmethod
     def _apply(self, launch: Launch, gpu: Gpu) -> None: ...

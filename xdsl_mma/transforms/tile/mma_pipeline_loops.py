@@ -131,5 +131,6 @@ def _is_copied(feed: Feed, scalars: Scalars, gpu: Gpu) -> bool:
         reason = f"its rows are not known to start and end at multiples of {WIDEST_BYTES} bytes"
         if multiple := missed_multiple(feed.write):
             reason = f"if a dynamic size is no multiple of {multiple}, its rows are not aligned"
-        remark(feed.write, f"an operand is loaded {width} bytes at a time: {reason}")
+        piece = "1 byte" if width == 1 else f"{width} bytes"
+        remark(feed.write, f"an operand is loaded {piece} at a time: {reason}")
     return gpu.has_async_copy and width >= _LEAST_COPY_BYTES
