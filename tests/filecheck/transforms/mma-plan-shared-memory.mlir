@@ -1,4 +1,4 @@
-// DEFINE: %{options} = target=sm_80
+// DEFINE: %{options} = target=sm_80 tile=64,64,32
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-plan-shared-memory) | filecheck %s
 // REDEFINE: %{options} = target=sm_90a stages=2
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-plan-shared-memory) | filecheck %s --check-prefix=PINNED
