@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType
 
 _Dynamic = TypeVar("_Dynamic")
 
 
 def mixed(
-    static: DenseArrayBase | Iterable[int], dynamic: Iterable[_Dynamic]
+    static: DenseArrayBase[IntegerType] | Sequence[int], dynamic: Iterable[_Dynamic]
 ) -> tuple[int | _Dynamic, ...]:
     """Merges the two halves in which MLIR stores a list of extents."""
     numbers = static.get_values() if isinstance(static, DenseArrayBase) else static

@@ -33,13 +33,6 @@ from xdsl_mma.transforms.gpu._matching import (
 from xdsl_mma.transforms.gpu._registers import Registers
 from xdsl_mma.transforms.gpu._slices import convert_slices, explain
 
-__all__ = [
-    "CombineTransferReadOpTranspose",
-    "ConvertVectorToGpuPass",
-    "PrepareContractToGPUMMA",
-    "VectorToGPU",
-]
-
 
 @dataclass(frozen=True)
 class PrepareContractToGPUMMA(RewritePattern):

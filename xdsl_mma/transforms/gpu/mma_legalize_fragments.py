@@ -9,8 +9,6 @@ from xdsl_mma.dialects import gpu
 from xdsl_mma.transforms._stage import Stage, kernels, target_of
 from xdsl_mma.transforms.kernel._levels import DISTRIBUTED, SEQUENTIAL
 
-__all__ = ["MmaLegalizeFragmentsPass"]
-
 
 @dataclass(frozen=True)
 class MmaLegalizeFragmentsPass(Stage):

@@ -23,8 +23,6 @@ from xdsl_mma.transforms.gpu._meaning import (
 )
 from xdsl_mma.transforms.kernel._levels import is_block_level
 
-__all__ = ["MmaRaiseFragmentsPass"]
-
 _Types = dict[SSAValue, gpu.MMAMatrixType]
 """The types that tiles had as fragments."""
 

@@ -20,8 +20,6 @@ from xdsl_mma.transforms.kernel._formulas import Term
 from xdsl_mma.transforms.kernel._math import exact, exponentials, trigonometry
 from xdsl_mma.transforms.kernel._math.exponentials import LN_2, LOG2_E
 
-__all__ = ["MmaExpandMathPass"]
-
 _Formula = Callable[..., Term | Sequence[Term]]
 
 _SMALLEST_NORMAL = {f8E4M3FN: -6, f8E5M2: -14, f16: -14, bf16: -126, f32: -126, f64: -1022}

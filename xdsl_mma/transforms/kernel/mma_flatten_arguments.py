@@ -30,8 +30,6 @@ from xdsl_mma.transforms.kernel._types import check_types
 from xdsl_mma.transforms.kernel._view_ops import VIEW_OPS, dense_strides, value_of, view_after
 from xdsl_mma.transforms.kernel._views import Extent, View, memref_type
 
-__all__ = ["MmaFlattenArgumentsPass"]
-
 _ALIGNMENT_BYTES = 16
 
 

@@ -17,8 +17,6 @@ from xdsl_mma.transforms.kernel._flattening import accesses, control, reductions
 from xdsl_mma.transforms.kernel._flattening.builder import Flat, Rule
 from xdsl_mma.transforms.kernel._limits import check_vector_sizes
 
-__all__ = ["MmaFlattenVectorsPass"]
-
 
 def _mask(b: Flat, op: vector.MaskOp) -> Sequence[SSAValue]:
     *masked, end = op.regions[0].block.ops

@@ -27,8 +27,6 @@ from xdsl_mma.transforms._values import constant, constant_value, element_of, sh
 from xdsl_mma.transforms.kernel._levels import SEQUENTIAL, is_block_level
 from xdsl_mma.transforms.kernel._types import is_warp_state
 
-__all__ = ["MmaOutlineKernelsPass"]
-
 _CONTAINER = "kernels"
 _RESERVED = ("WARP_SZ", "function_name", "inlined_at", "A7")
 """Names that ptxas does not take for an entry."""

@@ -13,8 +13,7 @@ from xdsl.traits import SymbolTable
 from xdsl_mma._diagnostics import error
 from xdsl_mma.transforms._stage import Stage
 from xdsl_mma.transforms.kernel._layouts import spell_strides
-
-__all__ = ["MmaSelectFunctionPass"]
+from xdsl_mma.transforms.kernel._signs import drop_signs
 
 _Function = func.FuncOp | gpu.FuncOp
 _MOST_INLINED_OPS = 1_000_000
@@ -49,6 +48,8 @@ class MmaSelectFunctionPass(Stage):
             Rewriter.erase_op(inner, safe_erase=False)
         op.body.block.add_ops(kept)
         spell_strides(op)
+        if isinstance(chosen, func.FuncOp):
+            drop_signs(op, chosen)
 
     def _choose(self, module: ModuleOp) -> _Function:
         functions = [f for f in _functions(module) if f.body.blocks]

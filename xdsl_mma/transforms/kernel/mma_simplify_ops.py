@@ -27,8 +27,6 @@ from xdsl_mma.transforms._stage import Stage
 from xdsl_mma.transforms._values import INDEX, constant
 from xdsl_mma.transforms.kernel._views import memref_type
 
-__all__ = ["MmaSimplifyOpsPass"]
-
 _MOST_CONSTANTS = 4096
 """Each becomes a store in the kernel."""
 _Values = Sequence[SSAValue]

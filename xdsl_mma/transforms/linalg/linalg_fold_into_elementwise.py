@@ -17,8 +17,6 @@ from xdsl.pattern_rewriter import (
 
 from xdsl_mma.dialects import linalg
 
-__all__ = ["FoldIntoElementwise", "LinalgFoldIntoElementwisePass"]
-
 
 def _source_axes(op: object, rank: int) -> list[int] | None:
     """For each axis of a transpose's or broadcast's input, the axis of the result that it is."""

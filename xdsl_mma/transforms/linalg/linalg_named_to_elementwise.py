@@ -16,8 +16,6 @@ from xdsl.pattern_rewriter import (
 from xdsl_mma.dialects import linalg
 from xdsl_mma.transforms._rewriting import keeps_location
 
-__all__ = ["LinalgNamedToElementwisePass", "NamedToElementwise"]
-
 # By name, because an op that was built from a stock class is no `NamedElementwiseOp`.
 _KINDS = {
     op.name: op.KIND for op in linalg.Linalg.operations if issubclass(op, linalg.NamedElementwiseOp)

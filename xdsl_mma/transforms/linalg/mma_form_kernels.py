@@ -18,8 +18,6 @@ from xdsl_mma.transforms.linalg._host import Host
 from xdsl_mma.transforms.linalg._slicing import sink_slices
 from xdsl_mma.transforms.linalg._tracing import trace
 
-__all__ = ["MmaFormKernelsPass"]
-
 
 @dataclass(frozen=True)
 class MmaFormKernelsPass(Stage):

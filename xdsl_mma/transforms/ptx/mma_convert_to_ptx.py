@@ -35,8 +35,6 @@ from xdsl_mma.transforms.ptx._elements import UnsupportedError, element
 from xdsl_mma.transforms.ptx._integers import truncate
 from xdsl_mma.transforms.ptx._kernel import Kernel, Pointer
 
-__all__ = ["MmaConvertToPTXPass"]
-
 _RULES = {
     name: rule
     for module in (_arithmetic, _control, _memory, _mma_sync, _threads, _vectors, _wmma)

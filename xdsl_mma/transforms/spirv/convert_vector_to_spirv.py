@@ -12,8 +12,6 @@ from xdsl_mma.dialects.vector._masks import is_masked
 from xdsl_mma.transforms.spirv._builder import UnsupportedError
 from xdsl_mma.transforms.spirv._vectors import RULES, Conversion
 
-__all__ = ["ConvertVectorToSPIRVPass", "VectorToSPIRV"]
-
 
 class VectorToSPIRV(RewritePattern):
     """Converts one op for the `spirv.target_env` around it, or leaves it as it is.

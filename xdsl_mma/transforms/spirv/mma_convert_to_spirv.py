@@ -19,8 +19,6 @@ from xdsl_mma.transforms.spirv._builder import UnsupportedError
 from xdsl_mma.transforms.spirv._features import FLOAT_MODES, features
 from xdsl_mma.transforms.spirv._kernel import Kernel
 
-__all__ = ["MmaConvertToSPIRVPass"]
-
 _RULES = _arithmetic.RULES | _control.RULES | _matrices.RULES | _memory.RULES | _threads.RULES
 
 

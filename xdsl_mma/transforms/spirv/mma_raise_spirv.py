@@ -24,8 +24,6 @@ from xdsl_mma.transforms._stage import Stage
 from xdsl_mma.transforms._values import is_vector
 from xdsl_mma.transforms.kernel._formulas import Term
 
-__all__ = ["MmaRaiseSPIRVPass"]
-
 _ELEMENTWISE = {
     "FAdd": "addf", "FMul": "mulf", "IAdd": "addi", "ISub": "subi", "IMul": "muli",
     "BitwiseAnd": "andi", "BitwiseOr": "ori", "BitwiseXor": "xori",

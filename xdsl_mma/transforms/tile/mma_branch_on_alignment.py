@@ -17,8 +17,6 @@ from xdsl_mma.transforms.tile._loops import MULTIPLE, at_end, enclosing_loops
 from xdsl_mma.transforms.tile._scalars import Scalars, compute
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaBranchOnAlignmentPass"]
-
 
 @dataclass(frozen=True)
 class MmaBranchOnAlignmentPass(TileStage):

@@ -14,8 +14,6 @@ from xdsl_mma.transforms.tile._threads import accesses, hopper, multiplies, stru
 from xdsl_mma.transforms.tile._threads.kernel import Kernel
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaDistributePass"]
-
 _RULES = accesses.RULES | hopper.RULES | multiplies.RULES | structure.RULES
 
 

@@ -18,8 +18,6 @@ from xdsl_mma.transforms.tile._access import is_readonly
 from xdsl_mma.transforms.tile._buffers import size_bytes
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaInsertBarriersPass"]
-
 
 @dataclass(frozen=True)
 class MmaInsertBarriersPass(TileStage):

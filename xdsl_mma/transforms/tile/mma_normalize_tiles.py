@@ -25,8 +25,6 @@ from xdsl_mma.transforms.tile._scalars import Scalars, compute
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 from xdsl_mma.transforms.tile._tiles import Tiles
 
-__all__ = ["MmaNormalizeTilesPass"]
-
 
 @dataclass(frozen=True)
 class MmaNormalizeTilesPass(TileStage):

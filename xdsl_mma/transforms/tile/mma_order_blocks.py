@@ -22,8 +22,6 @@ from xdsl_mma.transforms.tile._loops import count
 from xdsl_mma.transforms.tile._scalars import Scalars, compute
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaOrderBlocksPass"]
-
 _GROUP = 8
 _MOST_BLOCKS = 65535
 """Along any axis of Vulkan's grid, and along CUDA's second and third."""

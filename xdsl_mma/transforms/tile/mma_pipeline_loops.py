@@ -20,8 +20,6 @@ from xdsl_mma.transforms.tile._rings import BarrierRing, TmaRing
 from xdsl_mma.transforms.tile._scalars import Scalars
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaPipelineLoopsPass"]
-
 _LEAST_COPY_BYTES = 4
 _ASYNC_STAGES, _TMA_STAGES = 4, 6
 """More would hide no more latency."""

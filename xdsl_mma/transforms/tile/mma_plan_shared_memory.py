@@ -10,8 +10,6 @@ from xdsl_mma.transforms.kernel._launches import Launch
 from xdsl_mma.transforms.tile._buffers import plan, size_bytes
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaPlanSharedMemoryPass"]
-
 
 @dataclass(frozen=True)
 class MmaPlanSharedMemoryPass(TileStage):

@@ -35,8 +35,6 @@ from xdsl_mma.transforms.tile._scalars import Scalars
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 from xdsl_mma.transforms.tile._tiles import EXTENSIONS, Tiles, after_definition
 
-__all__ = ["MmaSelectInstructionsPass"]
-
 _ELEMENTS: dict[str, Attribute] = {
     "f16": f16, "bf16": bf16, "f32": f32, "tf32": f32, "e4m3": f8E4M3FN, "e5m2": f8E5M2,
     "s8": i8, "u8": i8, "s32": i32,

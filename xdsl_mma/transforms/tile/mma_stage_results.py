@@ -24,8 +24,6 @@ from xdsl_mma.transforms.tile._scalars import Scalars, compute
 from xdsl_mma.transforms.tile._tensor_maps import window_of
 from xdsl_mma.transforms.tile._tile_stage import TileStage
 
-__all__ = ["MmaStageResultsPass"]
-
 _SECTOR_BYTES = 32
 _LEAST_STAGES = 3
 _SLACK_BYTES = 2048

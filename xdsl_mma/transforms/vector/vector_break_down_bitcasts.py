@@ -15,8 +15,6 @@ from xdsl_mma.dialects._shapes import Dim, dims, element, is_scalable, vector_ty
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._editing import emit, rewrite, zeros
 
-__all__ = ["BreakDownVectorBitCast", "VectorBreakDownBitcastsPass"]
-
 
 @dataclass(frozen=True)
 class BreakDownVectorBitCast(RewritePattern):

@@ -16,8 +16,6 @@ from xdsl_mma.transforms._combining import combine
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._editing import emit, rewrite
 
-__all__ = ["BreakDownVectorReduction", "VectorBreakDownReductionsPass"]
-
 
 @dataclass(frozen=True)
 class BreakDownVectorReduction(RewritePattern):

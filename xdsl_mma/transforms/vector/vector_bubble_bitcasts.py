@@ -16,14 +16,6 @@ from xdsl_mma.dialects.vector._reshapes import element_bits
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._editing import constant_position, emit, rewrite, zeros
 
-__all__ = [
-    "BubbleDownBitCastForStridedSliceExtract",
-    "BubbleDownVectorBitCastForExtract",
-    "BubbleUpBitCastForInsert",
-    "BubbleUpBitCastForStridedSliceInsert",
-    "VectorBubbleBitcastsPass",
-]
-
 
 def _ratio(narrow: SSAValue, wide: SSAValue) -> int | None:
     """How many elements of `narrow` make one of `wide`, if that is a whole number."""

@@ -22,12 +22,6 @@ from xdsl_mma.transforms.vector._bounds import (
 )
 from xdsl_mma.transforms.vector._editing import emit, rewrite, shape_cast
 
-__all__ = [
-    "DropInnerMostUnitDimsTransferRead",
-    "DropInnerMostUnitDimsTransferWrite",
-    "VectorCollapseTransferDimsPass",
-]
-
 
 def _droppable(op: Transfer) -> int:
     """How many trailing dimensions are in bounds, and have size 1 and stride 1."""

@@ -22,9 +22,6 @@ from xdsl_mma.transforms.vector._editing import (
     rewrite,
 )
 
-__all__ = ["CanonicalizeContractMatmulToMMT", "VectorContractToMMTPass"]
-
-
 _M, _N, _K = range(3)
 
 

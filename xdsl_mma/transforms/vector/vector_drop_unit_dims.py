@@ -17,13 +17,6 @@ from xdsl_mma.transforms._values import is_elementwise
 from xdsl_mma.transforms.vector._editing import emit, remade, rewrite, shape_cast
 from xdsl_mma.transforms.vector.vector_fold_shape_casts import ShapeCastOpFolder
 
-__all__ = [
-    "DropUnitDimFromElementwiseOps",
-    "DropUnitDimsFromScfForOp",
-    "DropUnitDimsFromTransposeOp",
-    "VectorDropUnitDimsPass",
-]
-
 
 def _squeezed(type: Attribute) -> VectorType | None:
     """`type` without its fixed unit dimensions, if it can lose any and keep a dimension."""

@@ -13,8 +13,6 @@ from xdsl_mma.dialects._shapes import element
 from xdsl_mma.dialects.vector._reshapes import element_bits
 from xdsl_mma.transforms.vector._editing import edit_contraction, rewrite
 
-__all__ = ["FoldArithExtIntoContractionOp", "VectorFoldArithExtPass"]
-
 _Widening = stock_arith.ExtFOp | stock_arith.ExtSIOp
 
 

@@ -15,8 +15,6 @@ from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms._values import constant_value
 from xdsl_mma.transforms.vector._editing import emit, remade, rewrite
 
-__all__ = ["ChainedReduction", "ReduceRedundantZero", "VectorFoldChainedReductionsPass"]
-
 
 def _is_sum(op: stock.ReductionOp) -> bool:
     return op.kind.data == "add" and not is_masked(op)

@@ -11,8 +11,6 @@ from xdsl_mma.dialects import vector
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._editing import rewrite, shape_cast
 
-__all__ = ["ShapeCastOpFolder", "VectorFoldShapeCastsPass"]
-
 
 class ShapeCastOpFolder(RewritePattern):
     """A cast of a cast becomes one cast, or none if the shape ends as it began."""

@@ -24,13 +24,6 @@ from xdsl_mma.transforms.vector._bounds import (
 )
 from xdsl_mma.transforms.vector._editing import emit, rewrite
 
-__all__ = [
-    "FoldI1Select",
-    "MaterializeTransferMask",
-    "VectorCreateMaskOpConversion",
-    "VectorMaterializeMasksPass",
-]
-
 
 class MaterializeTransferMask(RewritePattern):
     """A read or write of rank 1 that may run out of bounds gets a mask that keeps it within."""

@@ -14,8 +14,6 @@ from xdsl_mma.dialects._shapes import dims, is_scalable
 from xdsl_mma.transforms._rewriting import keeps_location
 from xdsl_mma.transforms.vector._editing import rewrite
 
-__all__ = ["FoldArithToVectorOuterProduct", "VectorMulToOuterProductPass"]
-
 
 def _repeated_row(matrix: SSAValue) -> SSAValue | None:
     """The vector that every row of `matrix` is a copy of."""

@@ -23,14 +23,6 @@ from xdsl_mma.transforms.vector._editing import (
     shape_cast,
 )
 
-__all__ = [
-    "CombineContractABTranspose",
-    "CombineContractBroadcast",
-    "CombineContractResultTranspose",
-    "MultiReduceToContract",
-    "VectorReductionToContractPass",
-]
-
 
 class MultiReduceToContract(RewritePattern):
     """`multi_reduction<add>(a * b)` becomes a contraction. This reassociates floats."""

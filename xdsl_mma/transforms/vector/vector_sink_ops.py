@@ -28,16 +28,6 @@ from xdsl_mma.transforms.vector._editing import (
     splat_element,
 )
 
-__all__ = [
-    "ExtractOpFromElementwise",
-    "ExtractOpFromLoad",
-    "ReorderCastOpsOnBroadcast",
-    "ReorderElementwiseOpsOnBroadcast",
-    "ReorderElementwiseOpsOnTranspose",
-    "StoreOpFromBroadcast",
-    "VectorSinkOpsPass",
-]
-
 _NO_SIGNED_WRAP = arith.IntegerOverflowAttr([stock_arith.IntegerOverflowFlag.NSW])
 
 
