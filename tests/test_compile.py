@@ -30,6 +30,15 @@ func.func @squares(%x: memref<?xf32>, %y: memref<?xf32>) -> memref<?xf32> {
   return %r : memref<?xf32>
 }"""
 
+UNSIGNED = """
+func.func @squares(%x: tensor<?xui8>) -> (tensor<?xui16>, tensor<?xui8>) {
+  %bytes = builtin.unrealized_conversion_cast %x : tensor<?xui8> to tensor<?xi8>
+  %wide = arith.extui %bytes : tensor<?xi8> to tensor<?xi16>
+  %square = arith.muli %wide, %wide : tensor<?xi16>
+  %r = builtin.unrealized_conversion_cast %square : tensor<?xi16> to tensor<?xui16>
+  return %r, %x : tensor<?xui16>, tensor<?xui8>
+}"""
+
 
 def levels(**options):
     """The printed IR after each stage, by the stage's name."""
@@ -81,6 +90,17 @@ def test_tensors_may_come_from_buffers_and_go_to_them():
     for run in (xdsl_mma.compile(BUFFERS).run, lambda *a: xdsl_mma.interpret(BUFFERS, *a)):
         (negated,) = run(x, y := np.zeros(5, np.float32))
         assert (y.tolist(), negated.tolist()) == ([0, 1, 4, 9, 16], [0, -1, -2, -3, -4])
+
+
+@pytest.mark.parametrize("target", ["sm_80", pytest.param("lavapipe", marks=pytest.mark.tools)])
+def test_unsigned_tensors_in_a_signature_stay_unsigned(target):
+    program = xdsl_mma.compile(UNSIGNED, target=target)
+    x = np.array([0, 127, 128, 255], np.uint8)
+    for wide, same in (program.run(x), xdsl_mma.interpret(UNSIGNED, x)):
+        assert (wide.dtype, wide.tolist()) == (np.uint16, [0, 16129, 16384, 65025])
+        assert (same.dtype, same.tolist()) == (np.uint8, x.tolist())
+    with pytest.raises(xdsl_mma.RunError, match="must have dtype uint8, not int8"):
+        program.run(x.view(np.int8))
 
 
 @pytest.mark.parametrize("use_nvgpu", [False, True])

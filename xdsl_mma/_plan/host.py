@@ -19,6 +19,7 @@ from xdsl.traits import SymbolTable
 from xdsl_mma._diagnostics import CompileError, error, position
 from xdsl_mma._plan.arithmetic import Arithmetic
 from xdsl_mma._plan.constants import encode_constant
+from xdsl_mma._plan.signs import with_declared_signs
 from xdsl_mma._plan.views import Strided, follow
 from xdsl_mma.dialects import gpu, tile
 from xdsl_mma.hardware._gpus import Gpu
@@ -44,7 +45,7 @@ def read_plan(module: ModuleOp, target: Gpu) -> Manifest:
     hosts = [op for op in module.ops if isinstance(op, func.FuncOp)]
     if len(hosts) != 1 or len(hosts[0].body.blocks) != 1:
         raise error(hosts[0] if hosts else module, "expected one host function with one block")
-    return _HostReader(hosts[0], target).read()
+    return with_declared_signs(_HostReader(hosts[0], target).read(), module)
 
 
 class _HostReader:

@@ -87,11 +87,13 @@ def _unrealized_cast(site: Site, *sources: Any) -> Any:
     (source,) = sources
     if isinstance(source, MemRef):
         return source
-    if source.size != prod(site.shape):
+    is_dynamic = DYNAMIC_INDEX in getattr(site.type, "get_shape", tuple)()
+    shape = source.shape if is_dynamic else site.shape
+    if source.size != prod(shape) or (is_dynamic and not fits(shape, site.type)):
         raise Fault(f"a value of shape {list(source.shape)} is not a {site.type}")
     same_size = source.itemsize == site.dtype.itemsize and source.dtype.kind == "f"
     value = reinterpret(source, site.dtype) if same_size else source.astype(site.dtype)
-    return value.reshape(site.shape)
+    return value.reshape(shape)
 
 
 @defines("memref.dim", "tensor.dim")
