@@ -1,4 +1,4 @@
-"""The Vulkan device, on hand-written modules."""
+"""The Vulkan device, on modules that the compiler did not make."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Launch programs written by hand, for testing the runtime apart from the compiler."""
+"""Launch programs that no pass made, for testing the runtime apart from the compiler."""
 
 import xdsl_mma
 from xdsl_mma._plan import Code, assemble, read_plan

@@ -1,4 +1,4 @@
-"""Hand-written block-level kernels, whose loops the tile stages must pipeline with care."""
+"""Block-level kernels given as source, whose loops the tile stages must pipeline with care."""
 
 import warnings
 

@@ -1,10 +1,10 @@
-// DEFINE: %{options} = target=sm_80
+// DEFINE: %{options} = target=sm_80 tile=64,64,32
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-pipeline-loops) | filecheck %s
 // REDEFINE: %{options} = target=sm_90a
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-pipeline-loops) | filecheck %s --check-prefix=TMA
 // REDEFINE: %{options} = target=sm_75
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-pipeline-loops) | filecheck %s --check-prefix=PLAIN
-// REDEFINE: %{options} = stages=1
+// REDEFINE: %{options} = stages=1 tile=64,64,32
 // RUN: xdsl-opt %s --split-input-file UP_TO(mma-pipeline-loops) | filecheck %s --check-prefix=NONE
 
 // CHECK:      tile.alloc {{.*}} : memref<4x64x32xf16
