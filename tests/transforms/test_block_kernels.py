@@ -158,3 +158,17 @@ def test_a_reshaped_mask_is_no_box():
         store(),
     )
     assert "its mask is not a box" in remarks
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("target", ["sm_80", "lavapipe"])
+@pytest.mark.parametrize(("kind", "expected"), [("minsi", -3), ("maxsi", 9)])
+def test_extremes_of_index_values(target, kind, expected):
+    source = f"""func.func @f(%x: vector<4xi32>) -> i32 {{
+      %wide = arith.index_cast %x : vector<4xi32> to vector<4xindex>
+      %best = vector.reduction <{kind}>, %wide : vector<4xindex> into index
+      %narrow = arith.index_cast %best : index to i32
+      return %narrow : i32
+    }}"""
+    program = xdsl_mma.compile(source, target=target)
+    assert program.run(np.array([5, -3, 7, 9], np.int32), device="cpu") == (expected,)

@@ -94,7 +94,11 @@ def reduction(
     source, kind = op.operands[0], op.kind.data
     sizes = dict(enumerate(shape_of(source)))
     reduced = sizes if isinstance(op, stock.ReductionOp) else op.reduction_dims.get_values()
-    acc = op.acc or emit(constant(neutral(kind, op.dest.type), op.dest.type))
+    acc = op.acc
+    if acc is None and mask is None and kind in ("minsi", "maxsi"):
+        # Their neutral numbers depend on the width, which for `index` is the target's.
+        acc = tiles.element(emit, source, [Index()] * len(sizes))
+    acc = acc or emit(constant(neutral(kind, op.dest.type), op.dest.type))
 
     def step(emit: Emitter, read: _Read, acc: SSAValue) -> SSAValue:
         return _combine(emit, kind, acc, read(source, list(sizes)))
