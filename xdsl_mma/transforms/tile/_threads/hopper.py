@@ -15,6 +15,7 @@ from xdsl_mma.transforms.tile._access import Access, is_readonly
 from xdsl_mma.transforms.tile._index import Index
 from xdsl_mma.transforms.tile._tensor_maps import Window, window_of
 from xdsl_mma.transforms.tile._threads.kernel import Kernel, Rule
+from xdsl_mma.transforms.tile._threads.memory import strips_of
 
 _FULL, _FREE = range(2)
 _MOST_BOX_ROWS = 256
@@ -116,12 +117,11 @@ def _boxes(
     window = window_of(access, kernel.scalars, is_store=isinstance(op, tile.SendOp))
     if isinstance(window, str):
         raise error(op, f"{op.name}: TMA cannot move this tile, because {window}")
-    buffer = op.buffer.owner
-    assert isinstance(buffer, tile.AllocOp) and buffer.layout
-    rows, width = op.shape[0] // parts, buffer.layout.strip_bytes // access.element_bytes
+    layout = strips_of(op.buffer)
+    rows, width = op.shape[0] // parts, layout.strip_bytes // access.element_bytes
     height = max(n for n in range(8, _MOST_BOX_ROWS + 1, 8) if rows % n == 0)
     box = [height if axis == window.row_axis else 1 for axis in range(len(window.corner) - 1)]
-    tensor_map = _tensor_map(kernel, window, (*box, width), buffer.layout.strip_bytes)
+    tensor_map = _tensor_map(kernel, window, (*box, width), layout.strip_bytes)
     first, stage = Index(), Access.whole(op.buffer, kernel.scalars(op.stage))
     if parts > 1:
         first = kernel.scalars(code.pure(gpu.BlockIdOp, "x")) % parts * rows

@@ -6,6 +6,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl_mma._diagnostics import error
 from xdsl_mma.dialects import gpu, memref, tile
 from xdsl_mma.hardware._gpus import Gpu
+from xdsl_mma.hardware._layouts import SharedLayout
 from xdsl_mma.transforms._values import INDEX, byte_size, element_of
 from xdsl_mma.transforms.tile._buffers import scratch_elements, size_bytes, warps_of
 from xdsl_mma.transforms.tile._threads.code import Code
@@ -13,6 +14,13 @@ from xdsl_mma.transforms.tile._threads.code import Code
 
 def _shared(element: Attribute, count: int) -> MemRefType:
     return MemRefType(element, [max(count, 1)], memory_space=gpu.WORKGROUP)
+
+
+def strips_of(buffer: SSAValue) -> SharedLayout:
+    """The layout of a buffer that TMA or wgmma is to use."""
+    op = buffer.owner
+    assert isinstance(op, tile.AllocOp) and op.layout
+    return op.layout
 
 
 class SharedMemory:

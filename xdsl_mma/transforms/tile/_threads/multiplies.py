@@ -17,6 +17,7 @@ from xdsl_mma.transforms.tile._normal_contractions import MATMUL_MAPS
 from xdsl_mma.transforms.tile._threads.fragments import read_fragment
 from xdsl_mma.transforms.tile._threads.kernel import Kernel, Rule
 from xdsl_mma.transforms.tile._threads.matrices import load_matrices
+from xdsl_mma.transforms.tile._threads.memory import strips_of
 
 
 @dataclass(frozen=True)
@@ -111,14 +112,13 @@ def _of_shared(kernel: Kernel, op: tile.MmaOp, a: _Operand, b: _Operand) -> None
     def descriptor(operand: _Operand, index: int, k: int) -> SSAValue:
         memory, address = operand.locate(kernel, index, k)
         units = address * operand.stage.element_bytes // WIDEST_BYTES
-        buffer = operand.stage.memory.owner
-        assert isinstance(buffer, tile.AllocOp) and buffer.layout
-        fixed = descriptor_bits(buffer.layout, operand.stage.shape[0] * operand.transposed)
+        buffer = operand.stage.memory
+        fixed = descriptor_bits(strips_of(buffer), operand.stage.shape[0] * operand.transposed)
         # In a cluster, the upper bits of a shared address name the block.
         start = code.pure(ptx.SharedAddressOp, memory)
         start = code.pure(arith.AndIOp, start, code.constant(0x3FFFF))
         start = code.pure(arith.ShRUIOp, start, code.constant(4))
-        base = Index.unknown(f"buffer at {buffer.offset}", 0, 0x3FFF, start)
+        base = Index.unknown(f"buffer {list(kernel.shared.places).index(buffer)}", 0, 0x3FFF, start)
         low = code.number(base + units + fixed % (1 << 32))
         high = code.constant(fixed >> 32 << 32, i64)
         return code.pure(arith.OrIOp, code.pure(arith.ExtUIOp, low, i64), high)
