@@ -59,7 +59,15 @@ def test_a_failed_save_leaves_the_old_program(saved, monkeypatch):
     assert contents(saved) == before
 
 
-def test_an_interruption_waits_until_all_files_are_in_place(saved, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A process that a script starts in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_an_interruption_waits_until_all_files_are_in_place(saved, monkeypatch, interruptible):
     replace = Path.replace
 
     def interrupted(path, target):
